@@ -1,0 +1,5 @@
+"""`python -m emdi`."""
+
+from emdi.cli import run
+
+run()

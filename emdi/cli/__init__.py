@@ -1,0 +1,65 @@
+"""The `emdi` command. These modules only parse arguments; heavy imports wait until a command runs."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import emdi
+from emdi.cli import demo, enrich, queries
+from emdi.cli.parsing import Parser
+from emdi.errors import InputError
+from emdi.render.tables import printable
+
+
+def parser() -> Parser:
+    root = Parser(prog="emdi", description=emdi.__doc__, epilog="Start with: emdi demo")
+    root.add_argument("--version", action="version", version=f"emdi {emdi.__version__}")
+    commands = root.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
+    for group in (demo, enrich, queries):
+        group.register(commands)
+    return root
+
+
+def execute(arguments: Sequence[str]) -> None:
+    options = vars(parser().parse_command(arguments))
+    if options.pop("quiet", False):
+        logging.getLogger("emdi").setLevel(logging.WARNING)
+    options.pop("run")(**options)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command. Results go to standard output; progress, summaries and errors to standard error."""
+    log, handler = logging.getLogger("emdi"), logging.StreamHandler(sys.stderr)
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        execute(sys.argv[1:] if arguments is None else arguments)
+    except InputError as error:
+        print(f"emdi: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("emdi: interrupted", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+    return 0
+
+
+def run(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command as the whole of this process."""
+    # Being told to stop cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = main(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as with `emdi top ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)

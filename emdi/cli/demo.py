@@ -1,0 +1,34 @@
+"""`emdi demo`."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from emdi.cli.parsing import add_command, add_engine_flags
+
+
+def register(commands: Any) -> None:
+    command = add_command(commands, "demo", _demo)
+    command.add_argument("--out", metavar="DIR", help="folder for the files and the view (default: emdi-demo)")
+    add_engine_flags(command)
+
+
+def _demo(out: str = "emdi-demo", **engine: str) -> None:
+    """Generate a synthetic city and run the main job on it."""
+    from emdi.cli import execute
+    from emdi.synthetic.demo import write_demo
+
+    files, view = write_demo(Path(out)), Path(out) / "view"
+    print(f"Wrote a synthetic city to {out}. Its people, districts and air are made up.")
+    inputs = ["--traces", files["traces"], "--environment", files["pm10"], files["no2"], "--regions", files["regions"]]
+    commands: list[list[Any]] = [
+        ["enrich", *inputs, "--timezone", "Europe/Rome", "--out", view, "--overwrite"],
+        ["top", view, "-n", 5, "--where", "pm10 >= 24"],
+        ["mean", view, "no2", "--where", "hour(local_time) between 7 and 9", "--by", "borough"],
+    ]
+    for command in commands:
+        words = [*map(str, command), *(f"--{flag}={value}" for flag, value in engine.items())]
+        print(f"\n$ emdi {shlex.join(words)}", flush=True)
+        execute(words)

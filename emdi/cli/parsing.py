@@ -1,0 +1,97 @@
+"""What the commands' parsers share: `--config`, and the flags that several commands have."""
+
+from __future__ import annotations
+
+import argparse
+import tomllib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from emdi.errors import InputError, first_line, listing
+
+
+class Parser(argparse.ArgumentParser):
+    """A flag that is not given is left out of the result, so the Python API's defaults are the only ones."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**{"argument_default": argparse.SUPPRESS, "allow_abbrev": False, **settings})
+
+    def parse_command(self, arguments: Sequence[str]) -> argparse.Namespace:
+        """Parse the command line, and fill in from `--config` whatever it leaves out."""
+        options = self.parse_args(arguments)
+        given = vars(options)
+        name, command = given.pop("command"), given.pop("parser")
+        if config := given.pop("config", None):
+            for key, value in command.from_config(config, name).items():
+                given.setdefault(key, value)
+        needed = given.pop("needed")
+        if missing := [action for action in command._actions if action.dest in needed and action.dest not in given]:
+            command.error(f"give {listing((a.option_strings or [a.metavar])[-1] for a in missing)}")
+        return options
+
+    def from_config(self, path: str, command: str) -> dict[str, Any]:
+        """Read the table named after the command, and those keys above all tables that the command has flags for."""
+        try:
+            with Path(path).open("rb") as file:
+                document = tomllib.load(file)
+        except (OSError, ValueError) as error:
+            raise InputError(f"--config {path} cannot be read: {first_line(error)}.") from error
+        actions = {
+            spelling.lstrip("-").replace("_", "-"): action
+            for action in self._actions
+            for spelling in (*action.option_strings, action.dest)
+        }
+        own = document.pop(command, {})
+        shared = {key: value for key, value in document.items() if not isinstance(value, dict) or key in actions}
+        options: dict[str, Any] = {}
+        for key, value in {**shared, **own}.items():
+            if (action := actions.get(key.replace("_", "-"))) is None or action.dest in ("help", "config"):
+                raise InputError(f"{path} sets {key!r}, which is no flag of emdi {command}. See emdi {command} --help.")
+            if not action.option_strings:
+                options[action.dest] = str(value)
+            elif action.nargs == 0 and isinstance(value, bool):
+                options[action.dest] = value
+            else:
+                items = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+                words = [
+                    f"{action.option_strings[-1]}={item}" for item in (items if isinstance(items, list) else [items])
+                ]
+                options.update({k: v for k, v in vars(self.parse_args(words)).items() if k == action.dest})
+        return options
+
+
+class Pairs(argparse.Action):
+    """Collects `NAME=VALUE`, repeated or separated by commas, into a dict."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, flag: str | None = None) -> None:
+        pairs = dict(getattr(namespace, self.dest, {}))
+        for item in text.split(","):
+            name, equals, value = item.partition("=")
+            if not (name.strip() and equals):
+                parser.error(f"{flag} takes {self.metavar}, not {item!r}")
+            pairs[name.strip()] = value.strip()
+        setattr(namespace, self.dest, pairs)
+
+
+def add_command(commands: Any, name: str, run: Callable[..., None], needed: Sequence[str] = ()) -> Parser:
+    """Add a command whose help is its function's docstring. `needed` may come from the line or from `--config`."""
+    command = commands.add_parser(name, help=(run.__doc__ or "").splitlines()[0].rstrip("."), description=run.__doc__)
+    command.set_defaults(run=run, parser=command, needed=needed)
+    command.add_argument("--config", metavar="FILE.toml", help="take flags from this file; the command line wins")
+    command.add_argument("-q", "--quiet", action="store_true", help="print no progress and no notes")
+    return command
+
+
+def add_engine_flags(command: Parser) -> None:
+    group = command.add_argument_group("engine")
+    group.add_argument("--engine", choices=("embedded", "spark"), help="embedded Sail (default), or Apache Spark")
+    group.add_argument("--master", metavar="URL", help="Spark master (default: local[*])")
+
+
+def add_format_flag(command: Parser) -> None:
+    command.add_argument("--format", dest="style", choices=("table", "csv", "json"), help="default: table")
+
+
+def take_engine(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: options.pop(key) for key in ("engine", "master") if key in options}

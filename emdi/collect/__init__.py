@@ -1,0 +1,1 @@
+"""Files in, plain tables out: traces, regions, grids and stations."""

@@ -1,0 +1,42 @@
+"""The one exception that users are meant to see."""
+
+import importlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix; the command prints it and exits 2."""
+
+
+def listing(items: Iterable[object], most: int = 30) -> str:
+    """Spell out choices for a message, cut short where there are many."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + more
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+
+
+@contextmanager
+def reading(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn a library's failure on a file into a message that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, *errors) as error:
+        raise InputError(
+            f"{name} cannot be read as {kind}: {first_line(error)}. If it is damaged or cut short, get a new copy."
+        ) from error
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f'This needs the {extra} extra. In EMDI\'s checkout, run: pip install ".[{extra}]"') from error

@@ -1,0 +1,1 @@
+"""Give each fix its geohash, its region and its values."""

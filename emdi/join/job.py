@@ -1,0 +1,88 @@
+"""Run a plan's pass on the engine, over blocks of files or over a caller's Spark DataFrame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from emdi import engine
+from emdi.collect.fixes import Fixes
+from emdi.collect.rows import ArrowRows
+from emdi.collect.traces import Block
+from emdi.join.plan import Enriched, Plan
+from emdi.parcel import Parcel
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+@dataclass(frozen=True)
+class Share:
+    """One task's part of the input."""
+
+    index: int | None  # the block's; a DataFrame's partitions have none
+    first_line: int | None
+    fixes: Iterator[Fixes]
+
+    def enriched(self, plan: Plan) -> Iterator[Enriched]:
+        return (Enriched(plan, fixes) for fixes in self.fixes)
+
+    def with_rejected(self) -> Iterator[tuple[Fixes, pa.Table | None]]:
+        """Pair each batch with its rejected rows. Lines count from 0 where the share's first is not known yet."""
+        line = self.first_line or 0
+        for fixes in self.fixes:
+            rejected = fixes.rejected(line)
+            if rejected is not None and self.index is None:
+                rejected = rejected.set_column(1, "line", pa.nulls(len(rejected), pa.int64()))
+            yield fixes, rejected
+            line += fixes.rows.line_count
+
+
+Work = Callable[[Plan, Share], Iterator[pa.RecordBatch]]
+
+
+class Job:
+    def __init__(
+        self, spark: SparkSession, plan: Plan, frame: DataFrame | None, blocks: list[Block] | None = None
+    ) -> None:
+        self.spark, self.plan, self.frame = spark, plan, frame
+        cores = engine.cores() if engine.is_local(spark) else 8
+        self.blocks = plan.traces.blocks(cores) if blocks is None else blocks
+        self._parcel = Parcel(spark, plan)
+
+    def with_plan(self, **changes: Any) -> Job:
+        """Return a job like this one, which is then closed."""
+        self.close()
+        return type(self)(self.spark, replace(self.plan, **changes), self.frame, self.blocks)
+
+    def close(self) -> None:
+        self._parcel.discard()
+
+    def rows(self, work: Work, schema: pa.Schema, columns: set[str] | None) -> DataFrame:
+        """Return what `work` yields for every share. Only these `columns` of the view are read, or all for None."""
+        parcel, blocks = self._parcel, self.blocks
+
+        def read_block(index: int) -> Iterator[pa.RecordBatch]:
+            plan, block = parcel.open(), blocks[index]
+            return work(plan, Share(index, block.span.first_line, plan.traces.read(block, columns)))
+
+        def read_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            plan = parcel.open()
+            return work(plan, Share(None, None, (plan.traces.readers[0].read(ArrowRows(batch)) for batch in batches)))
+
+        engine.activate(self.spark)
+        if self.frame is None:
+            return engine.map_items(self.spark, len(blocks), read_block, schema)
+        names = self.frame.columns if columns is None else self.plan.traces.readers[0].needs(columns)
+        return engine.map_batches(self.frame.select(*map(engine.quoted, names)), read_partition, schema)
+
+    def run(self, work: Callable[[Plan, Share], Any], columns: set[str] | None) -> list[Any]:
+        """Return each share's small result."""
+
+        def wrapped(plan: Plan, share: Share) -> Iterator[pa.RecordBatch]:
+            yield engine.as_result(work(plan, share))
+
+        return engine.results(self.rows(wrapped, engine.result_schema(), columns))

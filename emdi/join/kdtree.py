@@ -1,0 +1,143 @@
+"""Nearest neighbours on the unit sphere, in a forest of k-d trees, among points that each hold for a time window."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdi.jit import at, inline, kernel
+
+_LEAF_POINTS = 8
+_NO_TIMES = np.empty(0, np.int64)
+_NO_WINDOWS = np.empty((0, 2), np.int64)
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Tree i holds the points from `bounds[i]` to `bounds[i + 1]`, with each node's split at its middle point."""
+
+    points: np.ndarray
+    ids: np.ndarray  # where each point was in the input; of two points equally near, the lower id wins
+    axes: np.ndarray
+    bounds: np.ndarray
+    windows_us: np.ndarray
+
+    @classmethod
+    def build(
+        cls, points: np.ndarray, bounds: np.ndarray | None = None, windows_us: np.ndarray | None = None
+    ) -> Forest:
+        bounds = np.array([0, len(points)]) if bounds is None else bounds
+        ids, axes = _arrange(points, bounds)
+        return cls(points[ids], ids, axes, bounds, _NO_WINDOWS if windows_us is None else windows_us[ids])
+
+    def nearest(
+        self,
+        queries: np.ndarray,
+        count: int = 1,
+        reach: float = np.inf,
+        tree: np.ndarray = _NO_TIMES,
+        time_us: np.ndarray = _NO_TIMES,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ids, or -1, and squared chords of each query's `count` nearest points within the chord `reach`.
+
+        `tree` gives each query's tree, or -1 for none; `time_us` leaves out the points whose window does not hold it.
+        """
+        return _search(
+            self.points, self.ids, self.axes, self.bounds, self.windows_us, queries, tree, time_us, count, reach**2
+        )
+
+
+@inline
+def _partition(points: np.ndarray, ids: np.ndarray, low: int, high: int, middle: int, axis: int) -> None:
+    """Move the median along `axis` to `middle`, with smaller points before it and larger ones after (quickselect)."""
+    while low < high:
+        pivot, i, j = points[at(ids, middle), axis], low, high
+        while i <= j:
+            while points[at(ids, i), axis] < pivot:
+                i += 1
+            while points[at(ids, j), axis] > pivot:
+                j -= 1
+            if i <= j:
+                ids[i], ids[j] = ids[j], ids[i]
+                i, j = i + 1, j - 1
+        low, high = i if j < middle else low, j if middle < i else high
+
+
+@kernel
+def _arrange(points: np.ndarray, bounds: np.ndarray) -> tuple:
+    ids, axes = np.empty(len(points), np.int32), np.zeros(len(points), np.uint8)
+    for i in range(len(points)):
+        ids[i] = i
+    stack = np.empty((64, 2), np.int64)
+    for tree in range(len(bounds) - 1):
+        stack[0, 0], stack[0, 1], depth = bounds[tree], bounds[tree + 1], 1
+        while depth:
+            depth -= 1
+            low, high = stack[depth, 0], stack[depth, 1]
+            while high - low > _LEAF_POINTS:
+                middle, widest = (low + high) >> 1, -1.0
+                for axis in range(3):
+                    least, most = np.inf, -np.inf
+                    for i in range(low, high):
+                        least, most = min(least, points[ids[i], axis]), max(most, points[ids[i], axis])
+                    if most - least > widest:
+                        widest, axes[middle] = most - least, axis
+                _partition(points, ids, low, high - 1, middle, np.int64(axes[middle]))
+                stack[depth, 0], stack[depth, 1] = middle + 1, high
+                depth, high = depth + 1, middle
+    return ids, axes
+
+
+@kernel
+def _search(
+    points: np.ndarray,
+    ids: np.ndarray,
+    axes: np.ndarray,
+    bounds: np.ndarray,
+    windows_us: np.ndarray,
+    queries: np.ndarray,
+    trees: np.ndarray,
+    time_us: np.ndarray,
+    count: int,
+    reach2: float,
+) -> tuple:
+    found = np.full((len(queries), count), -1, np.int32)
+    chords2 = np.full((len(queries), count), reach2, np.float64)
+    pending, gaps2 = np.empty((64, 3), np.int64), np.empty(64, np.float64)
+    for q in range(len(queries)):
+        tree = trees[q] if len(trees) else 0
+        if tree < 0:
+            continue
+        x, y, z, worst = queries[q, 0], queries[q, 1], queries[q, 2], reach2
+        pending[0, 0], pending[0, 1], pending[0, 2], gaps2[0], depth = bounds[tree], bounds[tree + 1], -1, 0.0, 1
+        while depth:
+            depth -= 1
+            if gaps2[depth] > worst:
+                continue
+            low, high, median = pending[depth, 0], pending[depth, 1], pending[depth, 2]
+            while high - low > _LEAF_POINTS:
+                middle = (low + high) >> 1
+                axis = np.uintp(at(axes, middle))
+                gap = queries[q, axis] - points[np.uintp(middle), axis]
+                # The far side waits, and takes the median with it: neither can be nearer than the split.
+                pending[depth, 0], pending[depth, 1] = (middle + 1, high) if gap < 0 else (low, middle)
+                pending[depth, 2], gaps2[depth] = middle, gap * gap
+                low, high = (low, middle) if gap < 0 else (middle + 1, high)
+                depth += 1
+            for index in range(low, high + (median >= 0)):
+                i = np.uintp(index if index < high else median)
+                chord2 = (points[i, 0] - x) ** 2 + (points[i, 1] - y) ** 2 + (points[i, 2] - z) ** 2
+                if chord2 <= worst and (not len(time_us) or windows_us[i, 0] <= time_us[q] < windows_us[i, 1]):
+                    place = count
+                    while place and (chord2, np.uint32(ids[i])) < (
+                        chords2[q, place - 1],
+                        np.uint32(found[q, place - 1]),
+                    ):
+                        place -= 1
+                        if place + 1 < count:
+                            found[q, place + 1], chords2[q, place + 1] = found[q, place], chords2[q, place]
+                    if place < count:
+                        found[q, place], chords2[q, place] = ids[i], chord2
+                        worst = chords2[q, count - 1]
+    return found, chords2

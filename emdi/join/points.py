@@ -1,0 +1,31 @@
+"""A batch of places and times to look up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from emdi.collect.geometry import unit_vectors
+
+
+@dataclass
+class Points:
+    """Variables on one grid share its lookups through `known`."""
+
+    lon: np.ndarray
+    lat: np.ndarray
+    time_us: np.ndarray
+    region: np.ndarray | None = None
+    known: dict[Any, np.ndarray] = field(default_factory=dict)
+
+    def once(self, key: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        if key not in self.known:
+            self.known[key] = compute()
+        return self.known[key]
+
+    @property
+    def on_sphere(self) -> np.ndarray:
+        return self.once("sphere", lambda: unit_vectors(self.lon, self.lat))

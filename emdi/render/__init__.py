@@ -1,0 +1,1 @@
+"""Results and summaries as people read them."""

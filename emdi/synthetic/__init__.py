@@ -1,0 +1,1 @@
+"""Seeded generators of made-up cities, for the demo, the tests and the benchmarks."""

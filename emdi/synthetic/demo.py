@@ -1,0 +1,52 @@
+"""The files of `emdi demo`: a synthetic city of Bologna's size and place."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from emdi.errors import InputError, first_line
+from emdi.synthetic import files
+from emdi.synthetic.city import City
+
+_DISTRICTS = (
+    "Westgate",
+    "Old Mill",
+    "Hillside",
+    "Canal Side",
+    "Old Town",
+    "Fairground",
+    "Orchards",
+    "Rail Yards",
+    "Eastgate",
+)
+_PM10_PARAMETER = 210074  # ECMWF's, in kg m**-3
+
+
+def write_demo(folder: Path) -> dict[str, Path]:
+    """Write the inputs, and return their paths by role."""
+    city = City()
+    names = {"traces": "traces.csv", "pm10": "pm10.grib", "no2": "no2.nc", "regions": "districts.geojson"}
+    paths = {role: folder / f"synthetic_{name}" for role, name in names.items()}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        random = np.random.default_rng(city.seed)
+        batches = city.fixes(100_000, people=400)
+        accuracy = (
+            b.append_column("accuracy", pa.array(random.lognormal(3, 1.5, len(b)).astype(int) + 3)) for b in batches
+        )
+        files.write_csv(paths["traces"], accuracy)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {first_line(error)}. Choose another --out.") from error
+    sides = ["West"] * 3 + ["Centre"] * 3 + ["East"] * 3
+    files.write_geojson(paths["regions"], city.districts(len(_DISTRICTS)), {"name": _DISTRICTS, "borough": sides})
+    lon, lat = city.axes(0.01)
+    files.write_netcdf(paths["no2"], "no2", city.air_ugm3(*np.meshgrid(lon, lat), 30), city.hours, lon, lat)
+    stamps = [
+        {"paramId": _PM10_PARAMETER, "dataDate": int(f"{hour:%Y%m%d}"), "dataTime": hour.hour * 100}
+        for hour in city.hours.tolist()
+    ]
+    files.write_grib(paths["pm10"], zip(stamps, city.air_ugm3(*np.meshgrid(lon, lat)) * 1e-9, strict=True), lon, lat)
+    return paths

@@ -1,0 +1,1 @@
+"""The unified view: making it, storing it and reading it."""

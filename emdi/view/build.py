@@ -1,0 +1,115 @@
+"""`enrich` from start to end: open the inputs, make the job, then write the view or leave it live."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from emdi.collect.environment import open_environment
+from emdi.collect.model import EnvironmentOptions
+from emdi.collect.regions import read_regions
+from emdi.collect.rows import REJECTED_SCHEMA
+from emdi.collect.traces import TraceOptions, as_list, is_spark_frame, open_traces
+from emdi.errors import InputError
+from emdi.join.plan import RESERVED
+from emdi.join.prepare import JoinOptions, prepare
+from emdi.view import append, manifest, parts
+from emdi.view.dataset import Dataset, Stored
+from emdi.view.live import Live
+from emdi.view.run import Run
+from emdi.view.store import Destination
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+log = logging.getLogger("emdi")
+
+
+@dataclass(frozen=True)
+class Request:
+    traces: Any
+    environment: Any
+    regions: Any
+    region_name: str | None
+    region_layer: str | None
+    trace_options: TraceOptions
+    environment_options: EnvironmentOptions
+    join_options: JoinOptions
+    force: bool
+
+    def options(self) -> dict[str, Any]:
+        """Return the settings that shape the rows, which an appended batch must share. Paths are not among them."""
+        environment = asdict(replace(self.environment_options, stations=None))
+        del environment["stations"]
+        return {"traces": asdict(self.trace_options), "environment": environment, "join": asdict(self.join_options)}
+
+
+def build(request: Request, destination: Destination | None, session: Callable[[], SparkSession]) -> Dataset:
+    if not (as_list(request.environment) or as_list(request.regions)):
+        raise InputError("There is nothing to add to the traces. Give --environment, --regions or both.")
+    held = append.Held(Stored(destination.target, session)) if destination and destination.existing else None
+    if held:
+        held.check_options(request.options())
+    variables = []
+    if as_list(request.environment):
+        log.info("Opening the environment")
+        variables = open_environment(as_list(request.environment), request.environment_options, RESERVED)
+    reserved = [*RESERVED, *(name for variable in variables for name in (variable.name, f"{variable.name}_status"))]
+    log.info("Opening the traces")
+    frame = request.traces if is_spark_frame(request.traces) else None
+    traces = open_traces(request.traces, request.trace_options, reserved, held.is_new if held else None)
+    if traces is None:
+        assert held is not None
+        return held.view
+    timeless = next((reader for reader in traces.readers if reader.clock is None), None)
+    if timeless and (timed := [variable.name for variable in variables if not variable.is_static]):
+        raise InputError(
+            f"{timeless.label} has no column that EMDI knows as time, and {timed[0]} changes with time. "
+            "Say which column it is: --columns time=..."
+        )
+    regions = None
+    if as_list(request.regions):
+        log.info("Opening the regions")
+        taken = [*reserved, *traces.others.names, "geometry"]
+        regions = read_regions(as_list(request.regions), request.region_name, request.region_layer, taken)
+    described = manifest.describe(request.options(), request.trace_options.zone, regions, variables)
+    if held:
+        traces = held.conform(traces, described)
+    if destination:
+        destination.check_outside([*map(str, traces.files), *(file for v in variables for file in v.files)])
+    log.info("Indexing")
+    reach_km = request.environment_options.max_distance_km
+    job = prepare(session(), traces, frame, regions, variables, request.join_options, reach_km)
+    run = Run(job, regions, variables, request.join_options.method)
+    if destination is None:
+        return Live(run, described)
+    try:
+        _write(run, destination, described, held)
+    except append.AlreadyHeldError:
+        log.info("The view already holds these fixes, so nothing was added")
+    finally:
+        run.job.close()
+    return Stored(destination.target, session)
+
+
+def _write(run: Run, destination: Destination, described: manifest.Manifest, held: append.Held | None) -> None:
+    with destination.writing():
+        log.info("Enriching")
+        batch, folder = run.process(destination.folder), destination.folder
+        if held:
+            held.check_batch(batch, run.job.plan.schema)
+            described = held.view.manifest
+        else:
+            stamp = uuid.uuid4().hex[:12]
+            if not batch["rejected"]:  # so that the folder opens as a table, also when it is empty
+                batch["files"].append(f"{parts.REJECTED_FOLDER}/part-00000-{stamp}-000.parquet")
+                parts.write_table(folder / batch["files"][-1], REJECTED_SCHEMA.empty_table())
+            if run.regions:
+                described["regions"]["file"] = f"_regions-{stamp}.parquet"
+                parts.write_table(
+                    folder / described["regions"]["file"], manifest.region_table(run.regions, geometry=True)
+                )
+        destination.commit({**described, "batches": [*described["batches"], batch]})

@@ -1,0 +1,133 @@
+"""The rows of a view as queries see them: stored on disk, or worked out afresh from the inputs."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from emdi import engine
+from emdi.collect.paths import Location
+from emdi.collect.rows import BATCH_ROWS, REJECTED_SCHEMA
+from emdi.errors import InputError, reading
+from emdi.view import store
+from emdi.view.manifest import Manifest, files_of, total
+from emdi.view.parts import REJECTED_FOLDER, SAMPLE_FOLDER
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+Query = Callable[["DataFrame"], "DataFrame"]
+
+
+class Dataset(ABC):
+    manifest: Manifest
+
+    @property
+    @abstractmethod
+    def spark(self) -> SparkSession: ...
+
+    @property
+    @abstractmethod
+    def schema(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def regions(self, *, geometry: bool = False) -> pa.Table | None:
+        """Return `region_id`, `region` and the coarser levels."""
+
+    @abstractmethod
+    def frame(self, columns: Sequence[str]) -> DataFrame:
+        """Return these columns of every row. `_person` stands for the user, in a type that is quick to count."""
+
+    @abstractmethod
+    def rejected(self) -> pa.Table: ...
+
+    def counted(self) -> Manifest:
+        """Return the manifest with its counts."""
+        return self.manifest
+
+    def run(self, columns: Sequence[str], query: Query) -> pa.Table:
+        return engine.collect(query(self.frame(columns)))
+
+    def to_arrow(self) -> pa.Table:
+        return self.run(self.schema.names, lambda frame: frame)
+
+    @property
+    def has_users(self) -> bool:
+        return any(batch["user_columns"] for batch in self.manifest["batches"])
+
+    def zone(self) -> str | None:
+        """Return the zone of `local_time`. Times that came with offsets, and no --timezone, leave it unknown."""
+        return self.manifest["zone"] or (None if total(self.counted(), "time_counts")["offset"] else "UTC")
+
+
+class Stored(Dataset):
+    def __init__(self, folder: Location, session: Callable[[], SparkSession]) -> None:
+        self.folder, self._session = folder, functools.cache(session)
+        self.manifest = store.read_manifest(folder)
+        listed = {name for batch in self.manifest["batches"] for name in batch["files"]}
+        if lost := listed - store.files_in(folder):
+            raise InputError(f"{folder} lacks its file {min(lost)}. Copy the whole folder, or make the view again.")
+
+    @property
+    def spark(self) -> SparkSession:
+        return engine.activate(self._session())
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        file = self.folder / files_of(self.manifest)[0]
+        with reading(str(file), "Parquet"), file.open() as source:
+            return pq.read_schema(source)
+
+    def regions(self, *, geometry: bool = False) -> pa.Table | None:
+        if not (details := self.manifest["regions"]):
+            return None
+        return _read(self.folder / details["file"], None if geometry else ["region_id", "region", *details["levels"]])
+
+    def frame(self, columns: Sequence[str], *, sample_slices: Sequence[int] | None = None) -> DataFrame:
+        if store.read_manifest(self.folder) != self.manifest:
+            raise InputError(f"{self.folder} has changed since it was opened. Open it again with emdi.open.")
+        files = [self.folder / name for name in files_of(self.manifest, SAMPLE_FOLDER if sample_slices else "")]
+        names = list(dict.fromkeys("user" if name == "_person" else name for name in columns))
+        schema = pa.schema(self.schema.field(name) for name in names)
+        # The engines read paths as patterns, and reach other stores only with drivers and settings of their own.
+        if self.folder.is_local and not sample_slices and not set(self.folder.path) & set("*?[]{}\\%#:"):
+            frame = engine.read_parquet(self.spark, [file.path for file in files], schema)
+        else:
+            frame = engine.map_items(
+                self.spark, len(files), lambda i: _batches(files[i], schema, sample_slices), schema
+            )
+        return frame.selectExpr(*("user AS _person" if name == "_person" else engine.quoted(name) for name in columns))
+
+    def rejected(self) -> pa.Table:
+        tables = [_read(self.folder / name) for name in files_of(self.manifest, REJECTED_FOLDER)]
+        return pa.concat_tables([REJECTED_SCHEMA.empty_table(), *tables])
+
+    def to_arrow(self) -> pa.Table:
+        return pa.concat_tables(_read(self.folder / name) for name in files_of(self.manifest))
+
+
+def _read(file: Location, columns: list[str] | None = None) -> pa.Table:
+    with reading(str(file), "Parquet"), file.open() as source:
+        return pq.ParquetFile(source).read(columns)
+
+
+def _batches(file: Location, schema: pa.Schema, slices: Sequence[int] | None) -> Iterator[pa.RecordBatch]:
+    with reading(str(file), "Parquet"), file.open() as source:
+        parquet = pq.ParquetFile(source, pre_buffer=not file.is_local)
+        for index in range(parquet.num_row_groups):
+            group, names = parquet.metadata.row_group(index), schema.names
+            if slices and group.num_rows:
+                held = group.column(group.num_columns - 1).statistics
+                if not any(held.min <= wanted <= held.max for wanted in slices):
+                    continue
+                names = names if held.min == held.max else [*names, "_slice"]
+            for batch in parquet.iter_batches(BATCH_ROWS, [index], names, use_threads=False):
+                if "_slice" in names:
+                    batch = batch.filter(pc.is_in(batch["_slice"], pa.array(slices, pa.int16())))
+                yield batch.select(schema.names).cast(schema)

@@ -1,0 +1,106 @@
+"""A view that is not written: each query reads, validates and joins the traces again."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from emdi import engine
+from emdi.collect.rows import REJECTED_SCHEMA
+from emdi.errors import InputError
+from emdi.join.job import Share
+from emdi.join.layers import NO_DATA
+from emdi.join.plan import Enriched, Plan
+from emdi.view.dataset import Dataset, Query
+from emdi.view.manifest import Manifest, region_table
+from emdi.view.run import Run
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_NEEDS_CHECK = "The traces need a full check."
+log = logging.getLogger("emdi")
+
+
+class Live(Dataset):
+    """Counting every row costs a pass, so large traces are counted only once a query meets something amiss."""
+
+    def __init__(self, run: Run, manifest: Manifest) -> None:
+        self._run, self.manifest = run, manifest
+        if run.job.plan.traces.is_small:
+            self.counted()
+
+    @property
+    def spark(self) -> SparkSession:
+        return engine.activate(self._run.job.spark)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._run.job.plan.schema
+
+    @property
+    def has_users(self) -> bool:
+        return any(reader.user for reader in self._run.job.plan.traces.readers)
+
+    def regions(self, *, geometry: bool = False) -> pa.Table | None:
+        return region_table(self._run.regions, geometry=geometry) if self._run.regions else None
+
+    def counted(self) -> Manifest:
+        if not self.manifest["batches"]:
+            batch = self._run.process(None)
+            self.manifest = {**self.manifest, "batches": [batch]}
+            if batch["rejected"]:
+                reasons = "; ".join(f"{reason}: {count:,}" for reason, count in batch["rejected"].items())
+                log.warning(
+                    "%s rows were rejected (%s). See view.rejected().", f"{batch['counts']['rejected']:,}", reasons
+                )
+        return self.manifest
+
+    def frame(self, columns: Sequence[str]) -> DataFrame:
+        self.counted()
+        return self._frame(columns, on_trust=False)
+
+    def run(self, columns: Sequence[str], query: Query) -> pa.Table:
+        if not self.manifest["batches"]:
+            try:
+                return engine.collect(query(self._frame(columns, on_trust=True)))
+            except InputError as error:
+                if str(error) != _NEEDS_CHECK:
+                    raise
+        return super().run(columns, query)
+
+    def rejected(self) -> pa.Table:
+        self.counted()
+        return engine.collect(self._run.job.rows(_rejected, REJECTED_SCHEMA, None))
+
+    def _frame(self, columns: Sequence[str], *, on_trust: bool) -> DataFrame:
+        schema = self._run.job.plan.schema_of(columns)
+        return self._run.rows(lambda plan, batches: _rows(plan, batches, schema, on_trust), schema)
+
+
+def _rows(plan: Plan, batches: Iterator[Enriched], schema: pa.Schema, on_trust: bool) -> Iterator[pa.RecordBatch]:
+    met_regions, met_values, fields = plan.finder is None, not plan.layers, list(schema)
+    for enriched in batches:
+        fixes = enriched.fixes
+        if on_trust and (len(fixes) < len(fixes.rows) or fixes.rows.broken()):
+            raise InputError(_NEEDS_CHECK)
+        if not len(fixes):
+            continue
+        batch = enriched.batch(fields)
+        if any(batch[name].type != schema.field(name).type for name in plan.traces.guessed & set(schema.names)):
+            raise InputError(_NEEDS_CHECK)
+        if on_trust:
+            met_regions = met_regions or bool(enriched.in_region.any())
+            met_values = met_values or any(np.any(enriched.match(name)[1] < NO_DATA) for name in plan.layers)
+        yield batch if batch.schema == schema else batch.cast(schema)
+    if on_trust and not (met_regions and met_values):
+        raise InputError(_NEEDS_CHECK)
+
+
+def _rejected(plan: Plan, share: Share) -> Iterator[pa.RecordBatch]:
+    for _, rejected in share.with_rejected():
+        yield from rejected.to_batches() if rejected else ()

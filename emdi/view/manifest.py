@@ -1,0 +1,132 @@
+"""`_emdi.json`: what a view holds and how it was made. docs/view.md describes each key."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+import shapely
+
+import emdi
+from emdi.collect.columnar import geo_metadata
+from emdi.collect.environment import Variable
+from emdi.collect.periods import ALWAYS
+from emdi.collect.regions import Regions
+from emdi.collect.series import GridSeries, Series
+from emdi.collect.traces import Traces
+from emdi.collect.zones import iso
+from emdi.join.layers import STATUSES
+from emdi.join.tally import Tally
+
+FORMAT_VERSION = 1
+Manifest = dict[str, Any]
+
+
+def describe(options: dict[str, Any], zone: str | None, regions: Regions | None, variables: list[Variable]) -> Manifest:
+    """Return the manifest of a view that holds no batch yet."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "options": json.loads(json.dumps(options)),
+        "zone": zone,
+        "variables": {variable.name: _variable(variable) for variable in variables},
+        "regions": regions and _regions(regions),
+        "batches": [],
+    }
+
+
+def _variable(variable: Variable) -> dict[str, Any]:
+    return {
+        "unit": variable.unit,
+        "pollutant": variable.pollutant,
+        "source_name": variable.source_name,
+        "long_name": variable.long_name,
+        "period": "; ".join(dict.fromkeys(series.period for series in variable.series)),
+        "conversion": variable.conversion,
+        "cell_m": variable.cell_m,
+    }
+
+
+def _regions(regions: Regions) -> dict[str, Any]:
+    digest = hashlib.sha256(shapely.get_coordinates(regions.shapes).round(8).tobytes())
+    digest.update(json.dumps(regions.names.to_pylist()).encode())
+    return {
+        "count": len(regions),
+        "name_field": regions.name_field,
+        "levels": regions.levels.column_names,
+        "bounds": list(regions.bounds),
+        "fingerprint": digest.hexdigest()[:32],
+        "notes": regions.notes,
+    }
+
+
+def region_table(regions: Regions, *, geometry: bool) -> pa.Table:
+    ids = pa.array(range(len(regions)), pa.int32())
+    table = pa.table(
+        [ids, regions.names, *regions.levels.columns], ["region_id", "region", *regions.levels.column_names]
+    )
+    if not geometry:
+        return table
+    table = table.append_column("geometry", pa.array(shapely.to_wkb(regions.shapes), pa.binary()))
+    return table.replace_schema_metadata(geo_metadata("geometry", "OGC:CRS84"))
+
+
+def describe_source(series: Series) -> dict[str, Any]:
+    is_grid = isinstance(series, GridSeries)
+    return {
+        "kind": "grid" if is_grid else "stations",
+        "sites": len(series.nodes) if isinstance(series, GridSeries) else len(series.lon),
+        "bounds": series.bounds,
+        "span": None if series.span_us[0] == ALWAYS[0] else [iso(series.span_us[0] + 1), iso(series.span_us[1])],
+        "notes": list(series.notes),
+    }
+
+
+def describe_batch(traces: Traces, variables: list[Variable], tally: Tally, files: list[str]) -> dict[str, Any]:
+    extent: dict[str, Any] = {name: list(span) for name, span in tally.extent.items() if name != "time_us"}
+    if "time_us" in tally.extent:
+        extent["time"] = [iso(int(instant)) for instant in tally.extent["time_us"]]
+    counts = {key: tally.counts[key] for key in ("fixes", "in_region", "at_0_0", "with_accuracy")}
+    clocks = [reader.clock for reader in traces.readers if reader.clock]
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "emdi_version": emdi.__version__,
+        "inputs": [{"file": str(file), "fingerprint": file.fingerprint()} for file in traces.files],
+        "checksum": f"{tally.counts['fixes']}-{tally.checksum:016x}",
+        "files": files,
+        "counts": {"read": counts["fixes"] + tally.rejected.total(), "rejected": tally.rejected.total(), **counts},
+        "rejected": dict(tally.rejected.most_common()),
+        "extent": extent,
+        "user_columns": list(dict.fromkeys(reader.user for reader in traces.readers if reader.user)),
+        "time_columns": list(dict.fromkeys(" + ".join(clock.columns) for clock in clocks)),
+        "time_zones": list(dict.fromkeys(clock.zone for clock in clocks if clock.zone)),
+        "time_counts": dict(tally.clock),
+        "variables": {variable.name: _matches(variable, tally) for variable in variables},
+    }
+
+
+def _matches(variable: Variable, tally: Tally) -> dict[str, Any]:
+    sources = [
+        {**describe_source(series), "sites_used": len(tally.sites.get((variable.name, index), ()))}
+        for index, series in enumerate(variable.series)
+    ]
+    counts = {word: tally.variables[variable.name, word] for word in (*STATUSES, "coarser_than_cell")}
+    return {"files": variable.files, "sources": sources, "counts": counts}
+
+
+def total(manifest: Manifest, *keys: str) -> Counter[str]:
+    """Add up the counts that each batch keeps under these keys."""
+    counts: Counter[str] = Counter()
+    for batch in manifest["batches"]:
+        for key in keys:
+            batch = batch[key]
+        counts.update(batch)
+    return counts
+
+
+def files_of(manifest: Manifest, folder: str = "") -> list[str]:
+    """List the files of the rows, or those of one of the view's folders."""
+    return [name for batch in manifest["batches"] for name in batch["files"] if name.rpartition("/")[0] == folder]

@@ -1,0 +1,95 @@
+"""One pass over all the traces: count them, check that they meet the other inputs, and write them if asked."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from emdi import engine
+from emdi.collect.environment import Variable
+from emdi.collect.paths import Location
+from emdi.collect.regions import Regions
+from emdi.join.job import Job
+from emdi.join.plan import Enriched, Plan
+from emdi.join.tally import Tally
+from emdi.view import parts
+from emdi.view.manifest import describe_batch
+from emdi.view.overlap import check_overlap
+from emdi.view.parts import REJECTED_FOLDER, SAMPLE_FOLDER, Written
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_PROGRESS_EVERY_S = 2.0
+log = logging.getLogger("emdi")
+
+
+@dataclass
+class Run:
+    job: Job
+    regions: Regions | None
+    variables: list[Variable]
+    method: str
+
+    def rows(
+        self, work: Callable[[Plan, Iterator[Enriched]], Iterator[pa.RecordBatch]], schema: pa.Schema
+    ) -> DataFrame:
+        """Return what `work` makes of the enriched fixes."""
+        return self.job.rows(lambda plan, share: work(plan, share.enriched(plan)), schema, set(schema.names))
+
+    def process(self, folder: Location | None) -> dict[str, Any]:
+        """Make the pass, and return the batch's entry for the manifest."""
+        with _progress(folder, len(self.job.blocks)):
+            shares = self.job.run(lambda plan, share: parts.process_share(plan, share, folder), None)
+        shares.sort(key=lambda share: share.index or 0)
+        tally = Tally()
+        for share in shares:
+            tally.add(share.tally)
+        if tally.wider:
+            self.job = self.job.with_plan(traces=self.job.plan.traces.widened(tally.wider))
+            if folder:
+                log.info("Writing again with a wider type for %s", ", ".join(tally.wider))
+                return self.process(folder)
+        check_overlap(tally, self.regions, self.variables, self.method)
+        self._number_lines(shares, folder)
+        return describe_batch(self.job.plan.traces, self.variables, tally, [name for s in shares for name in s.files])
+
+    def _number_lines(self, shares: list[Written], folder: Location | None) -> None:
+        """A block inside a text file learns its first line only once the blocks before it are read."""
+        blocks, pending, next_line = self.job.blocks, [], 0
+        for index, (block, share) in enumerate(zip(blocks, shares, strict=False)):
+            if block.span.first_line is None:
+                blocks[index] = replace(block, span=replace(block.span, first_line=next_line))
+                pending += [(share, name, next_line) for name in share.files if name.startswith(REJECTED_FOLDER)]
+            next_line = (blocks[index].span.first_line or 0) + share.tally.counts["lines"]
+        if pending and folder:
+            files = [(folder / name, first_line) for _, name, first_line in pending]
+            for item, copy in engine.run_items(self.job.spark, len(files), lambda i: (i, parts.renumber(*files[i]))):
+                share, name, _ = pending[item]
+                share.files[share.files.index(name)] = copy
+
+
+@contextmanager
+def _progress(folder: Location | None, block_count: int) -> Iterator[None]:
+    """Report by the files that appear, since the embedded engine sends no progress events."""
+    done = threading.Event()
+
+    def watch(samples: Location) -> None:
+        before, shown = {entry.path for entry in samples.entries()}, 0
+        while not done.wait(_PROGRESS_EVERY_S):
+            count = len({entry.base_name.split("-")[1] for entry in samples.entries() if entry.path not in before})
+            if count > shown:
+                log.info("Enriched %d of %d blocks", shown := count, block_count)
+
+    if folder and block_count > 1 and log.isEnabledFor(logging.INFO):
+        threading.Thread(target=watch, args=[folder / SAMPLE_FOLDER], daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
