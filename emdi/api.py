@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from emdi import engine as engines
-from emdi.analyse import ranking
+from emdi.analyse import accuracy, qos, ranking
 from emdi.analyse.query import Selection
 from emdi.collect import paths
+from emdi.collect.environment import open_environment
 from emdi.collect.model import EnvironmentOptions
 from emdi.collect.paths import PathLike
 from emdi.collect.periods import duration_us
-from emdi.collect.traces import TraceOptions, is_spark_frame
+from emdi.collect.regions import read_regions
+from emdi.collect.spark_frames import is_spark_frame
+from emdi.collect.traces import TraceOptions, as_list, open_traces
 from emdi.errors import InputError
+from emdi.join.plan import RESERVED
 from emdi.join.prepare import JoinOptions
 from emdi.render.summary import summarise
 from emdi.view.build import Request, build
@@ -25,6 +30,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 Engine = Literal["embedded", "spark"]
+Period = Literal["instant", "hour", "day", "month", "year"]
 Variables = str | Iterable[str] | Mapping[str, str | None]
 
 
@@ -35,16 +41,37 @@ class View:
         self._dataset = dataset
 
     def top(
-        self, n: int = 10, *, where: str | None = None, by: str | None = None, timezone: str | None = None
+        self,
+        n: int = 10,
+        *,
+        where: str | None = None,
+        by: str | None = None,
+        timezone: str | None = None,
+        max_error: str | float | None = None,
+        deadline: str | float | None = None,
+        seed: int = 0,
     ) -> pd.DataFrame:
-        """Rank the regions, or the groups of `by`, by their fixes. Columns: `region`, `fixes`, `people`."""
-        return ranking.top(Selection(self._dataset, where, by, timezone), n)
+        """Rank the regions, or the groups of `by`, by their fixes. Columns: `region`, `fixes`, `people`.
+
+        With `max_error` ("1%") or `deadline` ("2s") the answer may come from a sample, and carries 95% intervals.
+        """
+        selection, goal = Selection(self._dataset, where, by, timezone), qos.Goal.of(max_error, deadline, seed)
+        return qos.top(selection, n, goal) if goal else ranking.top(selection, n)
 
     def mean(
-        self, variable: str, *, where: str | None = None, by: str | None = None, timezone: str | None = None
+        self,
+        variable: str,
+        *,
+        where: str | None = None,
+        by: str | None = None,
+        timezone: str | None = None,
+        max_error: str | float | None = None,
+        deadline: str | float | None = None,
+        seed: int = 0,
     ) -> pd.DataFrame:
         """Average a variable over the fixes that have a value. Columns: `region`, `mean`, `fixes`."""
-        return ranking.mean(Selection(self._dataset, where, by, timezone), variable)
+        selection, goal = Selection(self._dataset, where, by, timezone), qos.Goal.of(max_error, deadline, seed)
+        return qos.mean(selection, variable, goal) if goal else ranking.mean(selection, variable)
 
     @property
     def df(self) -> DataFrame:
@@ -106,7 +133,7 @@ def enrich(
     variables: Variables | None = None,
     units: Mapping[str, str] | None = None,
     select: Mapping[str, str | float] | None = None,
-    period: Literal["instant", "hour", "day", "month", "year"] | None = None,
+    period: Period | None = None,
     hour_ending: bool = False,
     static: bool = False,
     max_time_gap: str | None = None,
@@ -150,7 +177,7 @@ def enrich(
         environment_options=EnvironmentOptions(
             variables=_pairs(variables),
             units=dict(units or {}),
-            select={key: str(value) for key, value in (select or {}).items()},
+            select=_texts(select),
             period=period,
             hour_ending=hour_ending,
             static=static,
@@ -168,7 +195,110 @@ def enrich(
         force=force,
     )
     destination = None if out is None else Destination(out, overwrite=overwrite, append=append)
+    if method == "sedona":
+        if engine == "embedded":
+            raise InputError("--method sedona runs on Apache Spark. Leave out --engine embedded.")
+        return View(build(request, destination, lambda: engines.sedona_session(master, spark)))
     return View(build(request, destination, lambda: engines.session(engine, master, spark)))
+
+
+def compare(
+    view: View | PathLike,
+    reference: View | PathLike,
+    *,
+    variable: str | None = None,
+    n: int | None = None,
+    where: str | None = None,
+    by: str | None = None,
+    timezone: str | None = None,
+    engine: Engine | None = None,
+    master: str | None = None,
+) -> pd.DataFrame:
+    """Measure a view against a reference, over the reference's top `n` groups or all: a row for each variable."""
+    views = (one if isinstance(one, View) else open(one, engine=engine, master=master) for one in (view, reference))
+    first, second = (Selection(one._dataset, where, by, timezone) for one in views)
+    return accuracy.compare(first, second, variable, n)
+
+
+def inspect(
+    path: PathLike,
+    *,
+    kind: Literal["traces", "environment", "regions"] | None = None,
+    columns: Mapping[str, str | int] | None = None,
+    stations: Any = None,
+    encoding: str = "utf-8",
+) -> list[dict[str, Any]]:
+    """Report what EMDI sees in each file behind a path, and the flags to use it. No engine is started."""
+    from emdi import inspection
+
+    trace_options = TraceOptions(columns=dict(columns or {}), encoding=encoding)
+    return inspection.inspect(path, kind, trace_options, EnvironmentOptions(stations=stations, encoding=encoding))
+
+
+def convert(
+    environment: Any,
+    out: PathLike,
+    *,
+    format: Literal["parquet", "csv"] | None = None,
+    bbox: Sequence[float] | None = None,
+    variables: Variables | None = None,
+    units: Mapping[str, str] | None = None,
+    select: Mapping[str, str | float] | None = None,
+    period: Period | None = None,
+    hour_ending: bool = False,
+    engine: Engine | None = None,
+    master: str | None = None,
+    spark: SparkSession | None = None,
+) -> int:
+    """Write grids as a tidy table, and return its rows. With an engine or a session, its tasks do the decoding."""
+    from emdi.collect.convert import convert_grids
+
+    if bbox is not None and len(bbox) != 4:
+        raise InputError("--bbox is four numbers: west,south,east,north.")
+    options = EnvironmentOptions(_pairs(variables), dict(units or {}), _texts(select), period, hour_ending)
+    found = open_environment(as_list(environment), options, (*RESERVED, "time_end"))
+
+    def run(count: int, work: Callable[[int], int]) -> list[int]:
+        if engine or master or spark:
+            return engines.run_items(engines.session(engine, master, spark), count, work)
+        return list(map(work, range(count)))
+
+    return convert_grids(found, paths.locate(out), format, bbox, run)
+
+
+def fetch(
+    source: Literal["cams-europe", "cams-global", "era5", "bologna"],
+    traces: Any,
+    regions: Any = None,
+    *,
+    out: PathLike | None = None,
+    variables: str | Sequence[str] = (),
+    max_size_mb: float = 2000,
+    deadline: str = "1h",
+    dry_run: bool = False,
+    url: str | None = None,
+    region_name: str | None = None,
+    region_layer: str | None = None,
+    **trace_options: Any,
+) -> list[Path]:
+    """Download data for the places and days of the traces, and return its files. Traces are read as by `enrich`."""
+    from emdi.download.footprint import footprint
+    from emdi.download.run import check_source, fetch_areas
+
+    check_source(source)
+    deadline_s = duration_us(deadline, "--deadline") / 1e6
+    if is_spark_frame(traces) or not (opened := open_traces(traces, TraceOptions(**trace_options), RESERVED)):
+        raise InputError("fetch reads the traces itself. Give their files or a pandas frame.")
+    shapes = read_regions(as_list(regions), region_name, region_layer, (), named=False) if as_list(regions) else None
+    names = [variables] if isinstance(variables, str) else variables
+    limits = {"deadline_s": deadline_s, "max_size_mb": max_size_mb}
+    return fetch_areas(
+        source, footprint(opened, shapes), Path(out or source), names, url=url, dry_run=dry_run, **limits
+    )
+
+
+def _texts(values: Mapping[str, str | float] | None) -> dict[str, str]:
+    return {key: str(value) for key, value in (values or {}).items()}
 
 
 def _pairs(variables: Variables | None) -> tuple[tuple[str, str | None], ...]:

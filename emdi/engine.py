@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from emdi.errors import InputError, first_line
+from emdi.errors import InputError, first_line, require
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -42,6 +42,7 @@ _SAIL_SETTINGS = {
     # Python tasks hand over far larger batches than Sail's default of 8,192 rows.
     "SAIL_EXECUTION__BATCH_SIZE": "65536",
 }
+SEDONA_PACKAGE = "org.apache.sedona:sedona-spark-shaded-4.1_2.13:1.9.1"
 _CONNECT_FLAG = "SPARK_CONNECT_MODE_ENABLED"
 
 # PySpark warns of pandas 3 on each call, but EMDI hands it Arrow only.
@@ -59,11 +60,24 @@ def session(engine: str | None = None, master: str | None = None, spark: SparkSe
     if master and engine == "embedded":
         raise InputError("--master names an Apache Spark cluster. Use it with --engine spark.")
     with _lock:
-        if spark is None and (engine == "spark" or master or (engine is None and _under_spark_submit())):
+        if spark is None and (engine == "spark" or master or (engine is None and under_spark_submit())):
             spark = _apache_spark(master)
         elif spark is None and engine is None:
             spark = _callers_session()
         return activate(spark or _sail())
+
+
+def sedona_session(master: str | None, spark: SparkSession | None = None) -> SparkSession:
+    """Return an Apache Spark session with Sedona's functions. Spark fetches the jar when it starts."""
+    sedona = require("sedona.spark", "sedona")
+    with _lock:
+        spark = activate(spark or _callers_session() or _apache_spark(master, {"spark.jars.packages": SEDONA_PACKAGE}))
+    if not spark.catalog.functionExists("ST_GeomFromWKT"):
+        try:
+            sedona.SedonaContext.create(spark)
+        except TypeError as error:  # how Py4J reports a class that is not there
+            raise InputError(f"This Spark session has no Sedona. Start it with --packages {SEDONA_PACKAGE}.") from error
+    return spark
 
 
 def activate(spark: SparkSession) -> SparkSession:
@@ -179,7 +193,7 @@ def _is_connect(spark: SparkSession) -> bool:
     return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
-def _under_spark_submit() -> bool:
+def under_spark_submit() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
@@ -250,7 +264,7 @@ def _apache_spark(master: str | None, extra: Mapping[str, str] | None = None) ->
             raise InputError(f"This process already runs Spark on {running.conf.get('spark.master')}. Stop that first.")
         return running
     settings = {**_SPARK_SETTINGS, **(extra or {})}
-    if not _under_spark_submit():
+    if not under_spark_submit():
         if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
             raise InputError(
                 "Apache Spark needs Java 17 or 21. Install one, or leave out --engine to run without Java."

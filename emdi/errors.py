@@ -24,11 +24,12 @@ def first_line(error: BaseException) -> str:
 @contextmanager
 def reading(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
     """Turn a library's failure on a file into a message that names the file."""
+    expected = (OSError, EOFError, ValueError, *errors)
     try:
         yield
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, *errors) as error:
+    except expected as error:
         raise InputError(
             f"{name} cannot be read as {kind}: {first_line(error)}. If it is damaged or cut short, get a new copy."
         ) from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -10,17 +11,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import emdi
-from emdi.cli import demo, enrich, queries
+from emdi.cli import demo, enrich, inputs, queries
 from emdi.cli.parsing import Parser
 from emdi.errors import InputError
-from emdi.render.tables import printable
+from emdi.text import printable
 
 
 def parser() -> Parser:
     root = Parser(prog="emdi", description=emdi.__doc__, epilog="Start with: emdi demo")
     root.add_argument("--version", action="version", version=f"emdi {emdi.__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for group in (demo, enrich, queries):
+    for group in (demo, enrich, queries, inputs):
         group.register(commands)
     return root
 
@@ -56,10 +57,13 @@ def run(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run one command as the whole of this process."""
     # Being told to stop cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The imports make a million objects and no garbage. Searching them again and again takes a sixth of a small run.
+    gc.set_threshold(1_000_000, 100, 100)
     try:
         status = main(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as with `emdi top ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
+    gc.freeze()
     sys.exit(status)

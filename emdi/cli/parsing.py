@@ -49,7 +49,13 @@ class Parser(argparse.ArgumentParser):
             if (action := actions.get(key.replace("_", "-"))) is None or action.dest in ("help", "config"):
                 raise InputError(f"{path} sets {key!r}, which is no flag of emdi {command}. See emdi {command} --help.")
             if not action.option_strings:
-                options[action.dest] = str(value)
+                options[action.dest] = (
+                    list(map(str, value))
+                    if isinstance(value, list)
+                    else [str(value)]
+                    if action.nargs == "*"
+                    else str(value)
+                )
             elif action.nargs == 0 and isinstance(value, bool):
                 options[action.dest] = value
             else:

@@ -1,4 +1,4 @@
-"""`emdi top` and `emdi mean`."""
+"""`emdi top`, `emdi mean` and `emdi compare`."""
 
 from __future__ import annotations
 
@@ -19,11 +19,27 @@ def register(commands: Any) -> None:
     command.add_argument("view", nargs="?", metavar="VIEW")
     command.add_argument("-n", type=int, metavar="N", help="how many rows (default: 10)")
     _add_query_flags(command)
+    _add_goal_flags(command)
 
     command = add_command(commands, "mean", _mean, needed=("view", "variable"))
     command.add_argument("view", nargs="?", metavar="VIEW")
     command.add_argument("variable", nargs="?", metavar="VARIABLE")
     _add_query_flags(command)
+    _add_goal_flags(command)
+
+    command = add_command(commands, "compare", _compare, needed=("view", "reference"))
+    command.add_argument("view", nargs="?", metavar="VIEW")
+    command.add_argument("reference", nargs="?", metavar="REFERENCE")
+    command.add_argument("--variable", metavar="NAME", help="default: all that both views have")
+    command.add_argument("-n", type=int, metavar="N", help="compare the reference's top N groups (default: all)")
+    _add_query_flags(command)
+
+
+def _add_goal_flags(command: Parser) -> None:
+    add = command.add_argument_group("answers from a sample, with 95% intervals").add_argument
+    add("--max-error", metavar="SHARE", help="the widest interval allowed, such as 1%%")
+    add("--deadline", metavar="DURATION", help="answer within this time, such as 2s, not counting session start")
+    add("--seed", type=int, metavar="N", help="picks the sample (default: 0)")
 
 
 def _add_query_flags(command: Parser) -> None:
@@ -52,3 +68,8 @@ def _top(view: str, style: str = "table", **options: Any) -> None:
 def _mean(view: str, style: str = "table", **options: Any) -> None:
     """Average a variable per region."""
     show(emdi.open(view, **take_engine(options)).mean(**options), style)
+
+
+def _compare(style: str = "table", **options: Any) -> None:
+    """Measure one view's answers against another's."""
+    show(emdi.compare(**options), style)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -69,7 +70,7 @@ class Cells:
             return pc.utf8_ltrim(pc.replace_substring(text, ",", "."), "+−").cast(pa.float64()).to_numpy()
 
 
-Column = Cells | pa.Array
+Column: TypeAlias = Cells | pa.Array
 
 
 def is_in(strings: pa.Array, words: tuple[str, ...] | list[str]) -> np.ndarray:

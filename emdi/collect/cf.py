@@ -162,7 +162,7 @@ def times_of(dataset: xr.Dataset, array: xr.DataArray, outer: set[str], label: s
     bounds = usable[name].attrs.get("bounds", usable[name].encoding.get("bounds"))
     if bounds in dataset.variables and valid:
         edges = _decoded(dataset[bounds].variable, usable[name], dataset, label)
-        (pair,) = set(edges.dims) - set(stamp_us.dims)
+        (pair,) = map(str, set(edges.dims) - set(stamp_us.dims))
         if (edges.min(pair) < edges.max(pair)).all():
             start_us, stamp_us = edges.min(pair), edges.max(pair)
     return Times(tuple(map(str, stamp_us.dims)), stamp_us, start_us, lead_us)

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -90,7 +90,7 @@ class DelimitedTable:
                         starts.append(guess + found)
         return [
             Span(start, stop, self.first_line if start == self.data_offset else None)
-            for start, stop in pairwise([*starts, None])
+            for start, stop in zip(starts, [*starts[1:], None], strict=True)
         ]
 
     def sample(self) -> TextRows:

@@ -17,6 +17,7 @@ from emdi.collect.periods import ALWAYS
 from emdi.collect.selection import Selection
 from emdi.collect.series import GridSeries, Input, Series, build_series
 from emdi.collect.sites import SiteList, read_site_list
+from emdi.collect.spark_frames import collected, is_spark_frame
 from emdi.collect.units import POLLUTANTS, Conversion
 from emdi.errors import InputError, listing
 
@@ -48,7 +49,12 @@ class Variable:
 
 def open_environment(inputs: list[Any], options: EnvironmentOptions, reserved: Collection[str]) -> list[Variable]:
     """Open paths, xarray objects and frames. No grid's values are loaded yet."""
-    pieces = list(read_pieces(inputs, options))
+    return variables_of(list(read_pieces(inputs, options)), options, reserved)
+
+
+def variables_of(
+    pieces: list[tuple[int, Piece]], options: EnvironmentOptions, reserved: Collection[str]
+) -> list[Variable]:
     chosen = _chosen(pieces, options)
     statuses = {f"{name.lower()}_status" for name in chosen}
     if clashes := [name for name in chosen if name.lower() in {*reserved, *statuses} or name.startswith("_")]:
@@ -74,7 +80,7 @@ def read_pieces(inputs: list[Any], options: EnvironmentOptions) -> Iterator[tupl
         elif type(item).__module__.startswith("xarray"):
             found += netcdf.from_xarray(item, "the xarray object")
         elif hasattr(item, "columns"):
-            table = from_frame(item.toArrow() if hasattr(item, "mapInArrow") else item, "the environment frame")
+            table = from_frame(collected(item) if is_spark_frame(item) else item, "the environment frame")
             found += readings.read_readings(table, options, sites)
         else:
             raise InputError("The environment is paths, xarray objects or DataFrames.")

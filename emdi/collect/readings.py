@@ -180,7 +180,7 @@ def _columns(
         for number, text in enumerate(texts):
             if text or filled[index == number].any():
                 rows = np.flatnonzero(index == number) if len(texts) > 1 else None
-                yield _Column(replace(quantity, unit=text or quantity.unit), name, rows)
+                yield _Column(replace(quantity, unit=quantity.unit if text in ("", "unknown") else text), name, rows)
 
 
 def _long_columns(

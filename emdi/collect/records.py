@@ -21,7 +21,7 @@ FLAWS = {UNCLOSED_QUOTE: "unclosed quote", TOO_FEW_FIELDS: "too few fields", TOO
 
 @inline
 def _is_break(byte: int) -> bool:
-    return byte == LF or byte == CR
+    return byte in (LF, CR)
 
 
 @inline

@@ -19,6 +19,7 @@ from emdi.collect.columnar import PARQUET_MAGIC, from_frame, geometry_column, po
 from emdi.collect.delimited import unique_names
 from emdi.collect.fixes import widest
 from emdi.collect.geometry import is_wgs84, to_degrees
+from emdi.collect.spark_frames import collected, is_spark_frame
 from emdi.errors import InputError, listing, reading
 
 MAX_VERTICES = 20_000_000
@@ -55,7 +56,7 @@ class Regions:
     names: pa.Array
     levels: pa.Table  # the features' other fields, such as province or borough
     shapes: np.ndarray  # valid multipolygons in degrees, empty where a feature has no area
-    name_field: str
+    name_field: str | None
     notes: list[str]
 
     def __len__(self) -> int:
@@ -66,12 +67,14 @@ class Regions:
         return tuple(shapely.total_bounds(self.shapes).tolist())
 
 
-def read_regions(inputs: list[Any], name_field: str | None, layer: str | None, reserved: Collection[str]) -> Regions:
+def read_regions(
+    inputs: list[Any], name_field: str | None, layer: str | None, reserved: Collection[str], *, named: bool = True
+) -> Regions:
     """Read paths and GeoDataFrames. Fields with `reserved` names become `region_<name>`."""
     layers = read_layers(inputs, layer)
     if (vertices := sum(int(shapely.get_num_coordinates(one.shapes).sum()) for one in layers)) > MAX_VERTICES:
         raise InputError(f"The regions have {vertices:,} vertices; the limit is {MAX_VERTICES:,}. Simplify them.")
-    name_fields = [name_field_of(one, name_field) for one in layers]
+    name_fields = [name_field_of(one, name_field) if named else None for one in layers]
     labels = pa.concat_arrays([_labels(one, field) for one, field in zip(layers, name_fields, strict=True)])
     unnamed = pc.binary_join_element_wise("region", pa.array(np.arange(len(labels))).cast(pa.string()), " ")
     labels = pc.coalesce(labels, unnamed)
@@ -96,7 +99,9 @@ def read_layers(inputs: list[Any], layer: str | None) -> list[Layer]:
         if not isinstance(item, str | os.PathLike):
             if not hasattr(item, "columns"):
                 raise InputError("Regions are paths or GeoDataFrames.")
-            layers[str(index)] = _from_geo_table(from_frame(item, "").table, "the regions frame")
+            layers[str(index)] = _from_geo_table(
+                collected(item) if is_spark_frame(item) else from_frame(item, "").table, "the regions frame"
+            )
             continue
         for file in paths.expand(item, "region", SUFFIXES):
             members = paths.unzip(file, "region", SUFFIXES) if file.suffix == ".zip" else [file]
@@ -104,13 +109,13 @@ def read_layers(inputs: list[Any], layer: str | None) -> list[Layer]:
     return list(layers.values())
 
 
-def name_field_of(layer: Layer, wanted: str | None) -> str:
+def name_field_of(layer: Layer, wanted: str | None) -> str | None:
     fields = layer.fields.column_names
     for key in (str, names.plain):
         if found := [field for field in fields if key(field) == key(wanted or "name")]:
             return found[0]
-    if not wanted and len(fields) == 1:
-        return fields[0]
+    if not wanted and len(fields) <= 1:
+        return fields[0] if fields else None
     examples = [f"{field} ({layer.fields[field][0]})" if len(layer.shapes) else field for field in fields]
     problem = f"has no field {wanted!r}" if wanted else "has no field called name"
     raise InputError(f"{layer.label} {problem}. Choose with --region-name from its fields: {listing(examples)}.")
@@ -168,7 +173,9 @@ def _layer(label: str, table: pa.Table, column: str, crs: Any) -> Layer:
     return Layer(label, table.drop_columns(column), shapes, crs)
 
 
-def _labels(layer: Layer, field: str) -> pa.Array:
+def _labels(layer: Layer, field: str | None) -> pa.Array:
+    if field is None:
+        return pa.nulls(len(layer.shapes), pa.string())
     column = layer.fields[field].combine_chunks()
     if pa.types.is_nested(column.type):
         raise InputError(f"The field {field} of {layer.label} holds lists or objects. Choose another --region-name.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Input(NamedTuple):
     piece: Piece
     source: int  # which --environment it came from
     conversion: Conversion
-    slabs: np.ndarray | None = None  # of a grid, those that --select leaves
+    slabs: Any = None  # of a grid, those that --select leaves
 
 
 @dataclass(frozen=True)

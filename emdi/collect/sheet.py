@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emdi.collect.cells import EMPTY, TEXT, Cells, as_floats, as_text, is_in, is_numeric
-from emdi.collect.rows import ArrowRows, Span, Table
+from emdi.collect.rows import ArrowRows, Table
 from emdi.errors import InputError
 
 MAX_ROWS = 50_000_000
@@ -50,7 +50,7 @@ class Sheet:
         if is_numeric(column) or not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
             return is_numeric(column) and column.null_count < len(column)
         kinds = Cells.of(column.drop_null()[:2000]).numbers()[1]
-        return 2 * np.count_nonzero(kinds == TEXT) < np.count_nonzero(kinds != EMPTY)
+        return bool(2 * np.count_nonzero(kinds == TEXT) < np.count_nonzero(kinds != EMPTY))
 
     def degrees(self, name: str, limit: int) -> np.ndarray:
         values = as_floats(self.rows.column(name))

@@ -100,7 +100,7 @@ def _date(data: np.ndarray, i: int, stop: int, order: int) -> tuple[int, int, in
     # Count from March, so that the leap day ends the year.
     years, months = np.uint32(year - (month < 3)), np.uint32(month + 9 if month < 3 else month - 3)
     days = 365 * years + years // 4 - years // 100 + years // 400 + (153 * months + 2) // 5 + day - 719_469
-    return i, np.int64(days), shown
+    return i, int(days), shown
 
 
 @inline

@@ -15,11 +15,12 @@ import pyarrow as pa
 from emdi import engine
 from emdi.collect import names, paths, tables
 from emdi.collect.cells import Cells
-from emdi.collect.columnar import MemoryTable, empty_batch, from_frame, geo_metadata, geometry_column, portable_type
+from emdi.collect.columnar import MemoryTable, empty_batch, from_frame, geometry_column, portable_type
 from emdi.collect.delimited import DelimitedTable, unique_names
 from emdi.collect.fixes import Fixes, FixReader, typed, widest
 from emdi.collect.names import Roles
 from emdi.collect.rows import ArrowRows, Rows, Span, Table
+from emdi.collect.spark_frames import collected, is_spark_frame
 from emdi.collect.times import Clock
 from emdi.collect.zones import zone_name
 from emdi.errors import InputError, listing
@@ -28,7 +29,6 @@ ROLES = ("lon", "lat", "time", "user", "accuracy")
 SUFFIXES = (*tables.SUFFIXES, ".gpx")
 # The time of a fix is when it was sampled, the last column, not when the server received it.
 PARTICIPACT_COLUMNS = ("id", "received_time", "accuracy", "lat", "lon", "provider", "user", "time")
-CRS_KEY = "emdi.crs"  # marks the WKB column of a Spark DataFrame
 _BLOCK_BYTES = 96 << 20
 _SMALLEST_BLOCK_BYTES = 4 << 20
 
@@ -97,10 +97,6 @@ class Traces:
         """Return the traces with the wider types that a full pass found."""
         fields = [field.with_type(kinds.get(field.name, field.type)) for field in self.others]
         return replace(self, others=pa.schema(fields))
-
-
-def is_spark_frame(value: object) -> bool:
-    return type(value).__module__.startswith("pyspark.sql") and hasattr(value, "mapInArrow")
 
 
 def as_list(inputs: Any) -> list[Any]:
@@ -257,9 +253,7 @@ def _united(opened: list[Table], described: list[_Described]) -> Traces:
 
 
 def _from_spark(frame: Any, options: TraceOptions, reserved: Collection[str]) -> Traces:
-    head = engine.collect(frame.limit(1000))
-    if geometry := next((f for f in frame.schema if CRS_KEY in f.metadata), None):
-        head = head.replace_schema_metadata(geo_metadata(geometry.name, geometry.metadata[CRS_KEY]))
+    head = collected(frame.limit(1000))
 
     def distinct_times(columns: Sequence[str]) -> Iterator[Rows]:
         # Only dates can settle the order of day and month, and there are few of those.

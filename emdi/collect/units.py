@@ -122,12 +122,24 @@ def _registry() -> Any:
 
     # Only the units at issue: Pint's full table takes as long to load as a small job takes to run.
     registry: Any = pint.UnitRegistry(None)
-    for definition in (
-        "nano- = 1e-9 = n-; micro- = 1e-6 = u-; milli- = 1e-3 = m-; centi- = 1e-2 = c-; hecto- = 1e2 = h-; "
-        "kilo- = 1e3 = k-; gram = [mass] = g; meter = [length] = m = metre; second = [time] = s; "
-        "mole = [substance] = mol; kelvin = [temperature] = K; liter = 1e-3 * m ** 3 = L = l; "
-        "pascal = kg / m / s ** 2 = Pa; ppm = 1e-6; ppb = 1e-9; ppt = 1e-12"
-    ).split("; "):
+    for definition in [
+        "nano- = 1e-9 = n-",
+        "micro- = 1e-6 = u-",
+        "milli- = 1e-3 = m-",
+        "centi- = 1e-2 = c-",
+        "hecto- = 1e2 = h-",
+        "kilo- = 1e3 = k-",
+        "gram = [mass] = g",
+        "meter = [length] = m = metre",
+        "second = [time] = s",
+        "mole = [substance] = mol",
+        "kelvin = [temperature] = K",
+        "liter = 1e-3 * m ** 3 = L = l",
+        "pascal = kg / m / s ** 2 = Pa",
+        "ppm = 1e-6",
+        "ppb = 1e-9",
+        "ppt = 1e-12",
+    ]:
         registry.define(definition)
     return registry
 

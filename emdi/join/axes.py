@@ -17,7 +17,7 @@ OUTSIDE = -1
 def _last_at_or_below(edges: np.ndarray, value: float, per_unit: float) -> int:
     """Search sorted edges, the first of which is not above `value`. On an even axis the first guess is right."""
     last = len(edges) - 1
-    guess = min(np.int64((value - edges[0]) * per_unit), last)
+    guess = min(int((value - edges[0]) * per_unit), last)
     if at(edges, guess) <= value and (guess == last or value < at(edges, guess + 1)):
         return guess
     low, size = 0, last + 1
@@ -131,4 +131,4 @@ def _edges(centres: np.ndarray, other_axis: np.ndarray) -> np.ndarray:
     steps = np.diff(centres if len(centres) > 1 else other_axis)
     steps = steps if len(steps) else np.array([1e-6])
     edges = np.r_[centres[0] - steps[0] / 2, (centres[:-1] + centres[1:]) / 2, centres[-1] + steps[-1] / 2]
-    return np.round(edges, 10)
+    return np.asarray(edges).round(10)

@@ -13,7 +13,7 @@ _ALPHABET = np.frombuffer(b"0123456789bcdefghjkmnpqrstuvwxyz", np.uint8)
 def cell(degrees: float, limit: float, bits: int) -> int:
     """Return the cell of a longitude (limit 180) or latitude (90) after halving the world `bits` times."""
     half = 1 << (bits - 1)
-    return min(np.int64(np.floor(degrees / limit * half)) + half, 2 * half - 1)
+    return min(int(np.floor(degrees / limit * half)) + half, 2 * half - 1)
 
 
 @inline

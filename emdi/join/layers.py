@@ -167,6 +167,7 @@ class StationLayer:
     span_us: tuple[int, int]
     reach: float  # the greatest distance, as a chord of the unit sphere
     linear: bool
+    finder: Callable[[Points], np.ndarray] | None = None  # a baseline's answers, in place of the search
 
     @classmethod
     def build(cls, series: StationSeries, max_distance_km: float, *, linear: bool) -> StationLayer:
@@ -175,7 +176,7 @@ class StationLayer:
         first_us, last_us = (int(start_us[timed].min()), int(end_us[timed].max())) if timed.any() else (0, 1)
         # Stretches as long as the mean window list each reading about twice at most, and the outer two have no end.
         mean_us = int((end_us - start_us)[timed].mean()) if timed.any() else 1
-        length_us = max(mean_us, (last_us - first_us) * max(np.count_nonzero(~timed), 1) // _MOST_BUCKETS, 1)
+        length_us = max(mean_us, (last_us - first_us) * max(int(np.count_nonzero(~timed)), 1) // _MOST_BUCKETS, 1)
         count = (last_us - first_us - 1) // length_us + 1
         low, high = (np.clip((edge - first_us) // length_us, 0, count - 1) for edge in (start_us, end_us - 1))
         reading = np.repeat(np.arange(len(low)), high - low + 1)
@@ -198,8 +199,9 @@ class StationLayer:
 
     def match(self, points: Points) -> Match:
         queries = points.on_sphere
-        found = points.known.get(id(self))
-        if found is None:
+        if self.finder:
+            found = self.finder(points)
+        else:
             tree = np.clip((points.time_us - self.bucket_us[0]) // self.bucket_us[1], 0, len(self.readings.bounds) - 2)
             count = MOST_STATIONS if self.linear else 1
             all_found, chords2 = self.readings.nearest(queries, count, self.reach, tree, points.time_us)

@@ -125,6 +125,9 @@ class MatchCounter:
     def add(self, enriched: Enriched) -> None:
         tally, accuracy_m = self._tally, enriched.fixes.accuracy_m()
         tally.counts["in_region"] += int(np.count_nonzero(enriched.in_region))
+        if enriched.points.region is not None and self._plan.region_names is not None:
+            counts = np.bincount(enriched.points.region + 1, minlength=len(self._plan.region_names) + 1)
+            tally.region_fixes = tally.region_fixes + counts[1:]
         if accuracy_m is not None:
             tally.counts["with_accuracy"] += int(np.count_nonzero(~np.isnan(accuracy_m)))
         for name in self._plan.layers:

@@ -40,6 +40,7 @@ def sketch_layer(
     series: Series, region_of: Callable[[np.ndarray, np.ndarray], np.ndarray | None], precision: int, statistic: str
 ) -> tuple[GridLayer, Load]:
     """Return the layer, without values yet, and the function that computes them for some steps and sketches."""
+    load_nodes: Load
     if isinstance(series, GridSeries):
         (lon, lat), start_us, end_us, load_nodes = series.nodes.positions(), series.start_us, series.end_us, series.load
     else:

@@ -20,6 +20,7 @@ class Tally:
     variables: Counter[tuple[str, str]] = field(default_factory=Counter)  # by variable, then status or other count
     sites: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)  # those used, by variable and source
     extent: dict[str, tuple[float, float]] = field(default_factory=dict)
+    region_fixes: np.ndarray | int = 0
     checksum: int = 0  # of places and times, in any order
     wider: dict[str, pa.DataType] = field(default_factory=dict)  # columns that did not fit their guessed type
 
@@ -43,6 +44,7 @@ class Tally:
         for name in ("counts", "rejected", "clock", "variables"):
             getattr(self, name).update(getattr(other, name))
         self.first_rejected = self.first_rejected or other.first_rejected
+        self.region_fixes = self.region_fixes + other.region_fixes
         self.checksum = (self.checksum + other.checksum) % 2**64
         for key, sites in other.sites.items():
             self.sites[key] = np.union1d(self.sites.get(key, sites), sites)

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from emdi.join.layers import STATUSES
-from emdi.render.tables import printable
+from emdi.text import printable
 from emdi.view.manifest import Manifest, total
 
 if TYPE_CHECKING:
@@ -37,8 +37,12 @@ def summarise(manifest: Manifest) -> str:
         if counts["with_accuracy"] and details["cell_m"]:
             worse = _share(found["coarser_than_cell"], counts["with_accuracy"])
             rows.append(("", f"{worse} state an accuracy worse than a cell"))
+    return aligned(rows)
+
+
+def aligned(rows: list[tuple[str, str]]) -> str:
     width = max(len(label) for label, _ in rows)
-    return printable("\n".join(f"{label:<{width}}  {text}" for label, text in rows))
+    return printable("\n".join(f"{label:<{width}}  {text}".rstrip() for label, text in rows))
 
 
 def describe_variable(details: dict[str, Any]) -> str:
@@ -63,7 +67,7 @@ def footnotes(result: pd.DataFrame) -> list[str]:
 
 def spell_distance(metres: float) -> str:
     return (
-        f"{metres / 1000:.3g} km"
+        f"{metres / 1000:.{2 if metres < 9950 else 3}g} km"
         if metres >= 995
         else f"{metres:.2g} m"
         if metres < 99

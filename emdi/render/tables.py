@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import TYPE_CHECKING, Any
+
+from emdi.text import as_spreadsheet_text, printable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-FORMATS = ("table", "csv", "json")
 
 
 def render(result: pd.DataFrame, style: str) -> str:
@@ -19,19 +18,6 @@ def render(result: pd.DataFrame, style: str) -> str:
     if style == "csv":
         return result.map(as_spreadsheet_text).rename(columns=as_spreadsheet_text).to_csv(index=False).rstrip("\n")
     return _table(result)
-
-
-def as_spreadsheet_text(value: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    is_formula = (
-        isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) and not re.fullmatch(r"-[\d.]+", value)
-    )
-    return f"'{value}" if is_formula else value
-
-
-def printable(text: str) -> str:
-    """Keep names from files from steering the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def _spell(value: Any) -> str:

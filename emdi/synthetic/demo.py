@@ -43,7 +43,9 @@ def write_demo(folder: Path) -> dict[str, Path]:
     sides = ["West"] * 3 + ["Centre"] * 3 + ["East"] * 3
     files.write_geojson(paths["regions"], city.districts(len(_DISTRICTS)), {"name": _DISTRICTS, "borough": sides})
     lon, lat = city.axes(0.01)
-    files.write_netcdf(paths["no2"], "no2", city.air_ugm3(*np.meshgrid(lon, lat), 30), city.hours, lon, lat)
+    files.write_netcdf(
+        paths["no2"], "no2", city.air_ugm3(*np.meshgrid(lon, lat)) * np.float32(1.4), city.hours, lon, lat
+    )
     stamps = [
         {"paramId": _PM10_PARAMETER, "dataDate": int(f"{hour:%Y%m%d}"), "dataTime": hour.hour * 100}
         for hour in city.hours.tolist()

@@ -12,8 +12,10 @@ from emdi.collect.environment import open_environment
 from emdi.collect.model import EnvironmentOptions
 from emdi.collect.regions import read_regions
 from emdi.collect.rows import REJECTED_SCHEMA
-from emdi.collect.traces import TraceOptions, as_list, is_spark_frame, open_traces
+from emdi.collect.spark_frames import is_spark_frame, with_wkb
+from emdi.collect.traces import TraceOptions, as_list, open_traces
 from emdi.errors import InputError
+from emdi.join import baselines
 from emdi.join.plan import RESERVED
 from emdi.join.prepare import JoinOptions, prepare
 from emdi.view import append, manifest, parts
@@ -59,7 +61,7 @@ def build(request: Request, destination: Destination | None, session: Callable[[
         variables = open_environment(as_list(request.environment), request.environment_options, RESERVED)
     reserved = [*RESERVED, *(name for variable in variables for name in (variable.name, f"{variable.name}_status"))]
     log.info("Opening the traces")
-    frame = request.traces if is_spark_frame(request.traces) else None
+    frame = with_wkb(request.traces) if is_spark_frame(request.traces) else None
     traces = open_traces(request.traces, request.trace_options, reserved, held.is_new if held else None)
     if traces is None:
         assert held is not None
@@ -83,6 +85,10 @@ def build(request: Request, destination: Destination | None, session: Callable[[
     log.info("Indexing")
     reach_km = request.environment_options.max_distance_km
     job = prepare(session(), traces, frame, regions, variables, request.join_options, reach_km)
+    if request.join_options.method == "cartesian":
+        job = baselines.cartesian(job, regions, force=request.force)
+    elif request.join_options.method == "sedona":
+        job = baselines.sedona(job, regions)
     run = Run(job, regions, variables, request.join_options.method)
     if destination is None:
         return Live(run, described)

@@ -8,6 +8,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import shapely
 
@@ -99,6 +100,7 @@ def describe_batch(traces: Traces, variables: list[Variable], tally: Tally, file
         "files": files,
         "counts": {"read": counts["fixes"] + tally.rejected.total(), "rejected": tally.rejected.total(), **counts},
         "rejected": dict(tally.rejected.most_common()),
+        "region_fixes": np.ravel(tally.region_fixes).tolist() if counts["in_region"] else [],
         "extent": extent,
         "user_columns": list(dict.fromkeys(reader.user for reader in traces.readers if reader.user)),
         "time_columns": list(dict.fromkeys(" + ".join(clock.columns) for clock in clocks)),

@@ -18,7 +18,7 @@ from emdi.join.tally import Tally
 
 REJECTED_FOLDER, SAMPLE_FOLDER = "_rejected", "_sample"
 # Each fix falls into each slice of the sample with this chance, and into one slice at most.
-SAMPLE_SLICES, SLICE_SHARE = 16, 0.01
+SAMPLE_SLICES, SLICE_SHARE = 8, 0.02
 _GROUP_ROWS, _PART_ROWS, _SLICE_GROUP_ROWS = 1 << 19, 1 << 22, 1 << 14
 
 
@@ -99,7 +99,7 @@ class _Writer:
             slices = sample["_slice"].to_numpy()
             order = np.argsort(slices, kind="stable")
             # A row group for each slice, so that a query reads only the slices that it uses.
-            cuts = np.cumsum(np.bincount(slices))[:-1] if len(sample) >= _SLICE_GROUP_ROWS else []
+            cuts = np.cumsum(np.bincount(slices))[:-1] if len(sample) >= _SLICE_GROUP_ROWS else 1
             for rows in np.split(order, cuts):
                 self._write(SAMPLE_FOLDER, pa.table(sample.take(rows)))
         self._close(SAMPLE_FOLDER)

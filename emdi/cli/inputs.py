@@ -1,0 +1,72 @@
+"""`emdi inspect`, `emdi convert` and `emdi fetch`."""
+
+from __future__ import annotations
+
+import json
+import logging
+from typing import Any
+
+import emdi
+from emdi.cli.enrich import add_grid_flags, add_region_flags, add_trace_flags
+from emdi.cli.parsing import Pairs, add_command, add_engine_flags
+
+log = logging.getLogger("emdi")
+
+
+def register(commands: Any) -> None:
+    add = add_command(commands, "inspect", _inspect, needed=("files",)).add_argument
+    add("files", nargs="*", metavar="FILE", help="traces, grids, stations, regions or a view")
+    add(
+        "--as",
+        dest="kind",
+        choices=("traces", "environment", "regions"),
+        help="what the file is, where EMDI guesses wrong",
+    )
+    add("--columns", action=Pairs, metavar="ROLE=COLUMN", help="as for enrich")
+    add("--stations", metavar="FILE", help="the stations' coordinates, where the readings lack them")
+    add("--encoding", metavar="NAME", help="of text files (default: utf-8)")
+    add("--format", dest="style", choices=("text", "json"), help="default: text")
+
+    command = add_command(commands, "convert", _convert, needed=("environment", "out"))
+    add = command.add_argument
+    add("environment", nargs="*", metavar="FILE", help="GRIB, NetCDF, Zarr or ZIP: files, folders or globs")
+    add("--out", metavar="PATH", help="one .parquet, .csv or .csv.gz file, or a folder of parts")
+    add("--format", choices=("parquet", "csv"), help="of a folder's parts (default: parquet)")
+    add("--bbox", type=_numbers, metavar="W,S,E,N", help="keep this area; write --bbox=-4,40,-3,41 for a minus sign")
+    add_grid_flags(add)
+    add_engine_flags(command)
+
+    command = add_command(commands, "fetch", _fetch, needed=("source", "traces"))
+    add = command.add_argument
+    add("source", nargs="?", metavar="SOURCE", help="cams-europe, cams-global, era5 or bologna")
+    add("--out", metavar="DIR", help="folder for the files, which is also the cache (default: the source's name)")
+    add("--variable", dest="variables", action="append", metavar="NAME", help="repeatable, such as pm10 or 2t")
+    add("--max-size-mb", type=float, metavar="MB", help="refuse to fetch more (default: 2000)")
+    add("--deadline", metavar="DURATION", help="stop waiting after this long (default: 1h)")
+    add("--dry-run", action="store_true", help="print the requests and their size, and send none")
+    add("--url", metavar="URL", help="a mirror of the service; it is sent your key")
+    add_trace_flags(command)
+    add_region_flags(command)
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(number) for number in text.split(",")]
+
+
+def _inspect(files: list[str], style: str = "text", **options: Any) -> None:
+    """Show what EMDI sees in a file, and the flags to use it."""
+    from emdi.render.inspection import render_report
+
+    reports = [report for file in files for report in emdi.inspect(file, **options)]
+    print(json.dumps(reports, ensure_ascii=False) if style == "json" else "\n\n".join(map(render_report, reports)))
+
+
+def _convert(**options: Any) -> None:
+    """Write GRIB or NetCDF as tidy Parquet or CSV."""
+    log.info("Wrote %s rows", f"{emdi.convert(**options):,}")
+
+
+def _fetch(**options: Any) -> None:
+    """Download public data for the places and days of your traces."""
+    for file in emdi.fetch(**options):
+        print(file)

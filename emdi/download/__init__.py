@@ -1,0 +1,1 @@
+"""Download public data for the places and days that hold fixes."""

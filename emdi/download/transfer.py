@@ -1,0 +1,122 @@
+"""What every download shares: a cache, one deadline, bounded retries, and files that appear whole."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from emdi.errors import InputError, first_line, require
+
+T = TypeVar("T")
+MOST_TRIES = 5
+FIRST_WAIT_S = 2.0
+_SETTLED_AFTER_DAYS = 7
+
+log = logging.getLogger("emdi")
+
+
+@dataclass(frozen=True)
+class Order:
+    """One request: a month of one area."""
+
+    source: str
+    dataset: str
+    request: dict[str, Any]
+    days: np.ndarray
+    suffix: str
+    size_bytes: float
+
+    @property
+    def file_name(self) -> str:
+        digest = hashlib.sha256(json.dumps([self.dataset, self.request], sort_keys=True).encode()).hexdigest()[:10]
+        return (
+            f"{self.source}_{self.days[0].astype('M8[M]')}_{digest}{self.suffix}"
+            if len(self.days)
+            else self.dataset + self.suffix
+        )
+
+    def is_cached(self, folder: Path) -> bool:
+        """A file fetched while its last days were still coming in is fetched again."""
+        if not (file := folder / self.file_name).exists():
+            return False
+        fetched = np.datetime64(int(file.stat().st_mtime), "s").astype("M8[D]")
+        return not len(self.days) or bool(fetched - self.days[-1] > np.timedelta64(_SETTLED_AFTER_DAYS, "D"))
+
+
+def by_month(days: np.ndarray) -> list[np.ndarray]:
+    months = days.astype("M8[M]")
+    return [days[months == month] for month in np.unique(months)]
+
+
+class Transfer:
+    def __init__(self, deadline_s: float, most_bytes: float) -> None:
+        self.requests = require("requests", "fetch")
+        self._deadline_s, self._ends_at = deadline_s, time.monotonic() + deadline_s
+        self._bytes_left = most_bytes
+
+    @property
+    def timeout_s(self) -> float:
+        """How long one call may wait. Past the deadline there is no call."""
+        if (left_s := self._ends_at - time.monotonic()) <= 0:
+            raise InputError(
+                f"The deadline of {self._deadline_s:g} s has passed. Run the same command again to go on: finished "
+                "months are kept, and so is the place in the queue."
+            )
+        return min(left_s, 60.0)
+
+    def wait(self, seconds: float) -> None:
+        time.sleep(min(seconds, self.timeout_s))
+
+    def retrying(self, call: Callable[[], T]) -> T:
+        """Try again, a few times, after faults that pass: a lost connection, a rate limit, a full queue."""
+        tries = 0
+        while True:
+            try:
+                return call()
+            except self.requests.RequestException as error:
+                status = getattr(error.response, "status_code", None)
+                passing = (
+                    status in (None, 408, 429) or status >= 500 or (status == 400 and "queue" in str(error).lower())
+                )
+                if (tries := tries + 1) == MOST_TRIES or not passing:
+                    raise
+                asked = str(error.response.headers.get("Retry-After", "")) if status else ""
+                log.info("No answer yet (%s); trying again", f"HTTP {status}" if status else type(error).__name__)
+                self.wait(float(asked) if asked.isdecimal() else FIRST_WAIT_S * 2 ** (tries - 1))
+
+    def download(
+        self, url: str, target: Path, *, params: dict[str, str] | None = None, size_bytes: int | None = None
+    ) -> None:
+        partial = target.with_name(f".{target.name}.partial")
+
+        def attempt() -> None:
+            with (
+                self.requests.get(url, params=params, stream=True, timeout=self.timeout_s) as reply,
+                partial.open("wb") as file,
+            ):
+                reply.raise_for_status()
+                for chunk in reply.iter_content(1 << 14):
+                    if file.write(chunk) and file.tell() > self._bytes_left:
+                        raise InputError("The downloads are larger than --max-size-mb allows. Raise it to go on.")
+                    _ = self.timeout_s
+                if size_bytes not in (None, file.tell()):
+                    raise self.requests.ConnectionError(f"got {file.tell()} of {size_bytes} bytes")
+
+        try:
+            self.retrying(attempt)
+            self._bytes_left -= partial.stat().st_size
+            partial.replace(target)
+        except self.requests.RequestException as error:
+            raise InputError(
+                f"{target.name} could not be downloaded: {first_line(error)}. Run again to go on."
+            ) from None
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,68 @@
+import pytest
+
+from emdi import cli, engine
+from tests.support import SHARED
+
+
+@pytest.fixture(params=["embedded", "spark"])
+def each_engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("the real files in ../shared/data are absent")
+    return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def answers(data):
+    if not (SHARED / "answers").is_dir():
+        pytest.skip("the expected results in ../shared/answers are absent")
+    return SHARED / "answers"
+
+
+@pytest.fixture(scope="session")
+def paper(data):
+    """The arguments of the paper's own run."""
+    return {
+        "traces": data / "mobility/participact_20k.csv",
+        "trace_format": "participact",
+        "environment": data / "environment/urbansis_bologna_pm10_p90.nc",
+        "variables": {"cEUPM10daily": "pm10"},
+        "regions": data / "regions/bologna_quartieri_9.geojson",
+        "region_name": "NOMEQUART",
+    }
+
+
+@pytest.fixture(scope="session")
+def town(tmp_path_factory):
+    """The demo's synthetic files, as arguments of enrich."""
+    from emdi.synthetic.demo import write_demo
+
+    files = write_demo(tmp_path_factory.mktemp("town"))
+    return {"traces": files["traces"], "environment": [files["pm10"], files["no2"]], "regions": files["regions"]}
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command in this process, and return its exit status, output and messages."""
+
+    def run(*words):
+        status = cli.main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a small file span many tasks."""
+    monkeypatch.setattr("emdi.collect.traces._BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr("emdi.collect.traces._SMALLEST_BLOCK_BYTES", 1 << 12)
+
+
+@pytest.fixture
+def sail():
+    return engine.session("embedded")
