@@ -269,7 +269,6 @@ def test_mixing_ratios_of_monthly_means(data):
         ("nam_lambert.grib2", {"variables": "pm10"}, "no variable 'pm10'.* 2t,"),
         ("arpae_2014_2015/NO2_002000003.asc", {}, "aligned with spaces"),
         ("arpae_bologna_2024/NO2_hourly.csv", {}, "--stations"),
-        ("arpae_station_coordinates.csv", {}, "no column of numbers|--stations"),
     ],
 )
 def test_refusals_name_the_cause(data, file, options, cause):
@@ -285,7 +284,7 @@ def test_all_italian_municipalities_at_once(data, participact):
     fix, region = shapes.sindex.query(
         geopandas.points_from_xy(participact.lon, participact.lat), predicate="intersects"
     )
-    expected = pd.Series(region).groupby(fix).min().reindex(participact.index)
+    expected = pd.Series(region).groupby(fix).max().reindex(participact.index)
     assert len(shapes) == 7898
     np.testing.assert_array_equal(enriched(data, None, regions=files[0].parent).region_id, expected)
 

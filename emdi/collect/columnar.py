@@ -25,6 +25,7 @@ class ParquetTable:
     schema: pa.Schema
     group_rows: list[int]
     size_bytes: int
+    has_int96: bool
     decimal: str = "."
 
     @property
@@ -53,7 +54,9 @@ class ParquetTable:
             file = _open(source, self.file)
             for group in groups:
                 # One group at a time: given several, Arrow holds all their bytes at once.
-                yield from map(ArrowRows, file.iter_batches(batch_rows, [group], names, use_threads=False))
+                for batch in file.iter_batches(batch_rows, [group], names, use_threads=False):
+                    schema = pa.schema(map(self.schema.field, batch.schema.names)) if self.has_int96 else None
+                    yield ArrowRows(batch.cast(schema) if schema else batch)
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,9 @@ def open_parquet(file: Location) -> ParquetTable:
         fields = [field.with_type(pa.timestamp("us", "UTC")) if field.name in instants else field for field in schema]
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         size_bytes = sum(group.num_rows for group in groups) * 8 * len(fields)
-        return ParquetTable(file, pa.schema(fields, schema.metadata), [group.num_rows for group in groups], size_bytes)
+        return ParquetTable(
+            file, pa.schema(fields, schema.metadata), [group.num_rows for group in groups], size_bytes, bool(instants)
+        )
 
 
 def from_frame(frame: Any, label: str) -> MemoryTable:

@@ -138,6 +138,8 @@ def _parts(tables: list[_Table], folder: Location, style: str) -> Iterator[tuple
         inputs = {entry.piece.label for _, _, series in table.members for entry in series.inputs}
         count = min(max(len(table.times_us) * len(table.nodes) // _ROWS_PER_PART + 1, len(inputs)), len(table.times_us))
         place = folder / f"grid-{number}" if len(tables) > 1 else folder
+        if len(tables) > 1:
+            log.info("%s has %s; read each such folder on its own", place.name, listing(m[0] for m in table.members))
         for index, times_us in enumerate(np.array_split(table.times_us, count)):
             yield table, times_us, place / f"part-{index:05}.{style}"
 

@@ -35,8 +35,13 @@ def library() -> Any:
     import eccodes
 
     # Failures come back as exceptions; the library's own log would only repeat them.
-    eccodes.codes_context_set_logging(Path(os.devnull).open("w"))  # noqa: SIM115
+    eccodes.codes_context_set_logging(_log_sink())
     return eccodes
+
+
+@functools.cache  # ecCodes writes to it for as long as the process lives
+def _log_sink() -> Any:
+    return Path(os.devnull).open("w")
 
 
 @dataclass(frozen=True)

@@ -49,19 +49,22 @@ def read_netcdf(file: Location, *, zarr: bool = False) -> list[GridPiece]:
             file.path, engine="zarr" if zarr else "netcdf4", decode_times=False, decode_timedelta=False, cache=False
         )
         if not zarr and file.head(3) == b"CDF":
-            _check_length(file, dataset)
+            _check_length(file)
         return from_xarray(dataset, str(file))
 
 
-def _check_length(file: Location, dataset: xr.Dataset) -> None:
-    """The library reads the missing end of a NetCDF 3 file as zeros, without a word."""
-    stored = [v.size * np.dtype(v.encoding.get("dtype", v.dtype)).itemsize for v in dataset.variables.values()]
-    attributes = [dataset.attrs, *(variable.attrs for variable in dataset.variables.values())]
-    least_header = sum(
-        16 + len(key) + len(text) for attrs in attributes for key, text in attrs.items() if isinstance(text, str)
-    )
-    if file.info().size < sum(stored) + least_header * 0.8:
-        raise InputError(f"{file} is shorter than its header says: the download was cut short. Get a new copy.")
+def _check_length(file: Location) -> None:
+    """From a file, the library reads the missing end of NetCDF 3 as zeros. From memory, it fails."""
+    import netCDF4
+
+    try:
+        with netCDF4.Dataset(file.name, memory=memoryview(np.memmap(file.path, mode="r"))) as dataset:
+            dataset.set_auto_maskandscale(False)
+            for variable in dataset.variables.values():
+                if variable.size:
+                    variable[(-1,) * variable.ndim]
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{file} is shorter than its header says: it was cut short. Get a new copy.") from error
 
 
 def from_xarray(source: Any, label: str) -> list[GridPiece]:

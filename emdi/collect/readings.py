@@ -74,6 +74,11 @@ class _Stamps:
 
 def read_readings(table: Table, options: EnvironmentOptions, sites: SiteList | None) -> list[Piece]:
     sheet = read_sheet(table)
+    if len(sheet.names) == 1:
+        raise InputError(
+            f"{sheet.label} has no commas, semicolons, tabs or bars between its columns. If they are aligned with spaces, "
+            "read it with pandas and pass the frame, as docs/environment.md shows."
+        )
     roles = Roles(sheet.names, sheet.label, options.columns, "--environment-columns")
     end = roles.find("end")
     start = roles.find("start") if end else None

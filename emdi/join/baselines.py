@@ -19,6 +19,7 @@ from emdi import engine
 from emdi.collect.regions import Regions
 from emdi.errors import InputError
 from emdi.join.axes import OUTSIDE, AxesLocator
+from emdi.join.cover import precedence
 from emdi.join.job import Job, Share
 from emdi.join.layers import GridLayer, Layer, Locator, StationLayer
 from emdi.join.mesh import MeshLocator
@@ -53,9 +54,10 @@ class _Answers:
     values: np.ndarray
 
     @classmethod
-    def of(cls, frame: DataFrame) -> _Answers:
+    def of(cls, frame: DataFrame, ids: np.ndarray) -> _Answers:
+        """Collect each fix's best `rank`, which is a position in `ids`."""
         table = engine.collect(frame).sort_by("fix")
-        return cls(table["fix"].to_numpy(), np.append(table["answer"].to_numpy(), OUTSIDE))
+        return cls(table["fix"].to_numpy(), np.append(ids[table["rank"].to_numpy()], OUTSIDE).astype(np.int64))
 
     def find(self, *columns: np.ndarray) -> np.ndarray:
         keys = _fix_keys(*columns)
@@ -75,7 +77,7 @@ class _EveryPolygon:
 
     def lookup(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         region = np.full(len(lon), OUTSIDE, np.int32)
-        for index in reversed(range(len(self.shapes))):
+        for index in precedence(self.shapes)[::-1]:
             region[shapely.intersects_xy(self.shapes[index], lon, lat)] = index
         return region
 
@@ -129,12 +131,11 @@ def sedona(job: Job, regions: Regions | None) -> Job:
 
     if not regions:
         raise InputError("--method sedona is a baseline for finding regions. Give --regions.")
-    table = pa.table({"answer": np.arange(len(regions)), "wkb": pa.array(shapely.to_wkb(regions.shapes), pa.binary())})
-    polygons = engine.from_arrow(job.spark, table).selectExpr("answer", "ST_GeomFromWKB(wkb) AS shape")
-    pairs = _fixes(job, timed=False).join(
-        polygons.hint("broadcast"), sql.expr("ST_Intersects(shape, ST_Point(lon, lat))")
-    )
-    return job.with_plan(finder=_Answers.of(pairs.groupBy("fix").agg(sql.min("answer").alias("answer"))))
+    ids = precedence(regions.shapes)
+    table = pa.table({"rank": np.arange(len(ids)), "wkb": pa.array(shapely.to_wkb(regions.shapes[ids]), pa.binary())})
+    polygons = engine.from_arrow(job.spark, table).selectExpr("rank", "ST_GeomFromWKB(wkb) AS shape").hint("broadcast")
+    pairs = _fixes(job, timed=False).join(polygons, sql.expr("ST_Intersects(shape, ST_Point(lon, lat))"))
+    return job.with_plan(finder=_Answers.of(pairs.groupBy("fix").agg(sql.min("rank").alias("rank")), ids))
 
 
 def _fixes(job: Job, *, timed: bool) -> DataFrame:
@@ -192,7 +193,6 @@ def _nearest(
     best = (
         (pairs.where(condition) if condition else pairs)
         .groupBy("fix")
-        .agg(sql.expr(f"min({score}) % {len(ids)} AS answer"))
+        .agg(sql.expr(f"min({score}) % {len(ids)} AS rank"))
     )
-    ranks = _Answers.of(best)
-    return _Answers(ranks.keys, np.append(ids[ranks.values[:-1]], OUTSIDE).astype(np.int64))
+    return _Answers.of(best, ids)

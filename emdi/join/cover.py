@@ -3,7 +3,7 @@
 The cover is a table of geohash cells. A cell that no border crosses holds its answer. A border cell holds a chain of
 candidates, each with the few edges between that cell and the next cell to the east that is wholly in or out of the
 region, so a ray cast over those edges alone is exact. A border belongs to its region, and where several regions hold
-a point, the one with the lowest id wins.
+a point, `precedence` decides.
 """
 
 from __future__ import annotations
@@ -41,9 +41,19 @@ class Cover:
         return _lookup(lon, lat, self.lat_bits, *self.first, *maps, self.candidates, self.edges)
 
 
+def precedence(shapes: np.ndarray) -> np.ndarray:
+    """Return the ids, the winner of an overlap first: the later region, but an enclave before whatever surrounds it."""
+    outer, inner = shapely.STRtree(shapes).query(shapes)
+    margins = (shapely.bounds(shapes)[inner] - shapely.bounds(shapes)[outer]) * [1, 1, -1, -1]
+    maybe = (outer != inner) & (margins >= 0).all(axis=1)
+    enclaves = inner[maybe][shapely.covers(shapes[outer[maybe]], shapes[inner[maybe]])]
+    return np.argsort(np.bincount(enclaves, minlength=len(shapes)), kind="stable")[::-1].astype(np.int32)
+
+
 def build_cover(shapes: np.ndarray) -> Cover:
     """Cover multipolygons, in degrees, with the finest cells that keep the table small."""
-    parts, part_region = shapely.get_parts(shapes, return_index=True)
+    ids = precedence(shapes)
+    parts, part_region = shapely.get_parts(shapes[ids], return_index=True)
     rings, ring_part = shapely.get_rings(parts, return_index=True)
     points, point_ring = shapely.get_coordinates(rings, return_index=True)
     starts = np.flatnonzero(np.diff(point_ring) == 0)
@@ -69,7 +79,7 @@ def build_cover(shapes: np.ndarray) -> Cover:
         raise InputError(
             f"The regions' borders cross {border_cells:,} cells; the limit is {MAX_BORDER_CELLS:,}. Simplify them."
         )
-    table, candidates, chosen = _paint(edges, first_edge, bits, first_column, first_row, column_map, row_map)
+    table, candidates, chosen = _paint(edges, first_edge, ids, bits, first_column, first_row, column_map, row_map)
     return Cover(bits, (first_column, first_row), column_map, row_map, table, candidates, edges[chosen])
 
 
@@ -114,6 +124,7 @@ def _crossings(edges: np.ndarray, first_edge: np.ndarray, bits: int) -> np.ndarr
 def _paint(
     edges: np.ndarray,
     first_edge: np.ndarray,
+    ids: np.ndarray,
     bits: int,
     column: int,
     row: int,
@@ -121,9 +132,10 @@ def _paint(
     row_map: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     found = _crossings(edges, first_edge, bits)
-    # The last region first, so that the lowest id ends up on top; then row by row, from west to east.
+    # The weakest region first, so that the winner ends up on top; then row by row, from west to east.
     key = ((len(first_edge) - found[:, 0].astype(np.int64)) * len(row_map) + found[:, 1] - row) * len(column_map)
     found = found[np.argsort(key + found[:, 2] - column)]
+    found[:, 0] = ids[found[:, 0]]
     shape = int(row_map.max()) + 1, int(column_map.max()) + 1
     return *_fill(found, edges, bits, column, row, column_map, row_map, *shape), found[:, 4]
 

@@ -80,7 +80,7 @@ class Stored(Dataset):
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        file = self.folder / files_of(self.manifest)[0]
+        file = self._files()[0]
         with reading(str(file), "Parquet"), file.open() as source:
             return pq.read_schema(source)
 
@@ -90,9 +90,7 @@ class Stored(Dataset):
         return _read(self.folder / details["file"], None if geometry else ["region_id", "region", *details["levels"]])
 
     def frame(self, columns: Sequence[str], *, sample_slices: Sequence[int] | None = None) -> DataFrame:
-        if store.read_manifest(self.folder) != self.manifest:
-            raise InputError(f"{self.folder} has changed since it was opened. Open it again with emdi.open.")
-        files = [self.folder / name for name in files_of(self.manifest, SAMPLE_FOLDER if sample_slices else "")]
+        files = self._files(SAMPLE_FOLDER if sample_slices else "")
         names = list(dict.fromkeys("user" if name == "_person" else name for name in columns))
         schema = pa.schema(self.schema.field(name) for name in names)
         # The engines read paths as patterns, and reach other stores only with drivers and settings of their own.
@@ -105,11 +103,16 @@ class Stored(Dataset):
         return frame.selectExpr(*("user AS _person" if name == "_person" else engine.quoted(name) for name in columns))
 
     def rejected(self) -> pa.Table:
-        tables = [_read(self.folder / name) for name in files_of(self.manifest, REJECTED_FOLDER)]
+        tables = map(_read, self._files(REJECTED_FOLDER))
         return pa.concat_tables([REJECTED_SCHEMA.empty_table(), *tables])
 
     def to_arrow(self) -> pa.Table:
-        return pa.concat_tables(_read(self.folder / name) for name in files_of(self.manifest))
+        return pa.concat_tables(map(_read, self._files()))
+
+    def _files(self, folder: str = "") -> list[Location]:
+        if store.read_manifest(self.folder) != self.manifest:
+            raise InputError(f"{self.folder} has changed since it was opened. Open it again with emdi.open.")
+        return [self.folder / name for name in files_of(self.manifest, folder)]
 
 
 def _read(file: Location, columns: list[str] | None = None) -> pa.Table:

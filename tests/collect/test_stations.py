@@ -116,7 +116,7 @@ def test_text_among_the_values_is_an_error_until_it_is_declared(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (",12.5", "", "Line 3 .* too few fields"),
+        (",12.5", "", "Line 3 .*too few fields"),
         ("T12:00:00Z,12", "T99:00:00Z,12", "line 3 .* not a time"),
         ("B,10.1,44.0", "B,10.1,94.0", "line 5 .* not a position"),
     ],

@@ -40,7 +40,7 @@ def test_lookup_equals_shapely(seed):
     level = np.column_stack([centre[0] + random.uniform(-2, 2, len(vertices)) * size, vertices[:, 1]])
     lon, lat = np.vstack([centre + random.uniform(-2, 2, (10_000, 2)) * size, near, level]).T
     expected, off_borders = np.full(len(lon), -1), np.ones(len(lon), bool)
-    for index in reversed(range(len(shapes))):
+    for index in sorted(range(len(shapes)), key=lambda index: shapely.covers(shapes, shapes[index]).sum()):
         expected[shapely.contains_xy(shapes[index], lon, lat)] = index
         border = shapes[index].boundary
         shapely.prepare(border)
@@ -59,13 +59,18 @@ def test_each_fix_on_a_border_gives_one_row_in_a_region_that_it_touches(seed, ea
     rows = emdi.enrich(fixes(*points), regions=named, engine=each_engine).to_pandas().sort_values("n")
     assert list(rows.n) == list(range(len(points)))
     touches = shapely.dwithin(shapes[:, None], shapely.points(points), 1e-12)
-    np.testing.assert_array_equal(rows.region_id, touches.argmax(axis=0))
+    np.testing.assert_array_equal(rows.region_id, (touches * np.arange(len(shapes))[:, None]).max(axis=0))
 
 
 def test_borders_that_lie_on_cell_edges_and_at_the_ends_of_the_world():
     shapes = np.array([shapely.box(0, 0, 45, 45), shapely.box(45, 0, 180, 90), shapely.box(-180, -90, 0, 0)])
     lon, lat = np.array([(45, 22.5), (0, 0), (45, 45), (180, 90), (-180, -90), (0, -45), (-1, 1), (22.5, 45.001)]).T
-    assert list(build_cover(shapes).lookup(lon, lat)) == [0, 0, 0, 1, 2, 2, -1, -1]
+    assert list(build_cover(shapes).lookup(lon, lat)) == [1, 2, 1, 1, 2, 2, -1, -1]
+
+
+def test_the_later_region_wins_an_overlap_but_not_against_an_enclave():
+    shapes = np.array([shapely.box(0, 0, 9, 9), shapely.box(4, 4, 5, 5), shapely.box(0, 0, 9, 9)])
+    assert list(build_cover(shapes).lookup(np.array([4.5, 1.0]), np.array([4.5, 1.0]))) == [1, 2]
 
 
 def test_regions_far_apart_keep_small_cells():

@@ -72,7 +72,7 @@ def test_sketch_equals_a_group_by_and_a_merge(inputs, kind, statistic):
     inside = np.array([shapely.intersects_xy(shape, nodes.lon, nodes.lat) for shape in shapes])
     keys = {
         "geohash": [geohash.encode(lat, lon, 5) for lon, lat in zip(nodes.lon, nodes.lat, strict=True)],
-        "region_id": np.where(inside.any(axis=0), inside.argmax(axis=0), -1),
+        "region_id": np.where(inside.any(axis=0), (inside * np.arange(len(shapes))[:, None]).max(axis=0), -1),
         "hour": nodes.time.dt.hour,
     }
     sketches = nodes.assign(**keys).groupby(list(keys)).pm10.agg(statistic).rename("expected")

@@ -1,0 +1,244 @@
+"""The jobs on a real standalone cluster: a master and two workers on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyspark
+import pytest
+
+import emdi
+from emdi.synthetic import files
+from emdi.synthetic.city import City
+from tests.processes import BIN, clean_environment, enrich_flags, run
+from tests.support import ROOT, in_order, write
+
+pytestmark = pytest.mark.slow
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found
+
+
+class Cluster:
+    """The executors' Python has never seen EMDI: it gets the package as docs/spark.md says, by --py-files."""
+
+    def __init__(self, folder):
+        self.folder, self.daemons, self.url = folder, [], f"spark://127.0.0.1:{free_port()}"
+        run(BIN / "uv", "venv", "--python", sys.executable, folder / "env")
+        run(
+            BIN / "uv",
+            "pip",
+            "install",
+            "--python",
+            folder / "env",
+            "--constraint",
+            "requirements.lock",
+            "-r",
+            "pyproject.toml",
+        )
+        run(sys.executable, "-m", "zipfile", "-c", folder / "emdi.zip", "emdi")
+        security = "spark.authenticate true\nspark.authenticate.secret " + os.urandom(16).hex()
+        self.conf = write(
+            folder / "conf",
+            f"{(ROOT / 'conf/cluster.conf').read_text()}\n{security}\nspark.master.rest.enabled false\n",
+        )
+
+    def start(self):
+        common = ("--host", "127.0.0.1", "--properties-file", self.conf)
+        self._daemon("master.Master", "master", *common, "--port", self.url.rpartition(":")[2])
+        for name in ("worker1", "worker2"):
+            self._daemon(
+                "worker.Worker",
+                name,
+                *common,
+                "--cores",
+                1,
+                "--memory",
+                "2g",
+                "--work-dir",
+                self.folder / name,
+                self.url,
+            )
+        wait_for(lambda: (self.folder / "master.log").read_text().count("Registering worker") == 2)
+
+    def _daemon(self, kind, name, *words):
+        home = Path(pyspark.__file__).parent
+        command = [home / "bin/spark-class", f"org.apache.spark.deploy.{kind}", "--webui-port", free_port(), *words]
+        environment = clean_environment(
+            SPARK_HOME=str(home), SPARK_SCALA_VERSION="2.13", XDG_CACHE_HOME=str(self.folder / "cache")
+        )
+        with (self.folder / f"{name}.log").open("w") as log:
+            self.daemons.append(psutil.Popen(list(map(str, command)), env=environment, stdout=log, stderr=log))
+
+    def stop(self):
+        for daemon in self.daemons:
+            kill_tree(daemon)
+
+    def command(self, job, *words):
+        settings = {
+            "spark.pyspark.python": self.folder / "env/bin/python",
+            "spark.driver.host": "127.0.0.1",
+            # Far less than the fixes, so a job that brought them to the driver would fail.
+            "spark.driver.maxResultSize": "4m",
+            "spark.scheduler.minRegisteredResourcesRatio": 1,
+            "spark.cores.max": 2,
+        }
+        options = [word for key, value in settings.items() for word in ("--conf", f"{key}={value}")]
+        shipped = ("--py-files", self.folder / "emdi.zip", "--properties-file", self.conf)
+        return list(map(str, ["spark-submit", "--master", self.url, *shipped, *options, ROOT / "jobs" / job, *words]))
+
+    def submit(self, job, *words):
+        return run(*self.command(job, *words), cwd=self.folder, XDG_CACHE_HOME=str(self.folder / "cache"))
+
+    def submit_until_writing(self, out, *words):
+        environment = clean_environment(XDG_CACHE_HOME=str(self.folder / "cache"))
+        with (self.folder / "driver.log").open("w") as log:
+            driver = psutil.Popen(
+                self.command("enrich.py", *words),
+                cwd=self.folder,
+                env=environment,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+        wait_for(lambda: any(out.parent.glob(f".{out.name}.staging-*/part-*")))
+        return driver
+
+    def executors(self):
+        return [child for worker in self.daemons[1:] for child in worker.children()]
+
+
+def kill_tree(process):
+    for victim in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            victim.send_signal(signal.SIGKILL)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+@pytest.fixture(scope="module")
+def large(town, tmp_path_factory):
+    """Eight files of fixes, nine in ten of them in one cell, each with a broken row."""
+    folder, random = tmp_path_factory.mktemp("traces"), np.random.default_rng(0)
+    for index, batch in enumerate(City().fixes(4_000_000, 2000, batch_rows=500_000)):
+        crowded = random.random(len(batch)) < 0.9
+        for axis, centre in (("lon", 11.34), ("lat", 44.5)):
+            batch = batch.set_column(
+                batch.column_names.index(axis), axis, pa.array(np.where(crowded, centre, batch[axis]))
+            )
+        files.write_csv(folder / f"{index}.csv", [batch])
+        with (folder / f"{index}.csv").open("a") as file:
+            file.write("broken\n")
+    return {**town, "traces": folder}
+
+
+def assert_equals_embedded(view, inputs):
+    expected = emdi.enrich(**inputs, engine="embedded")
+    hashes = (pd.util.hash_pandas_object(rows, index=False) for rows in (pd.read_parquet(view), expected.to_pandas()))
+    np.testing.assert_array_equal(*map(np.sort, hashes))
+    pd.testing.assert_frame_equal(in_order(pd.read_parquet(view / "_rejected")), in_order(expected.rejected()))
+    return expected
+
+
+def test_an_executor_killed_midway_changes_nothing(cluster, large, tmp_path):
+    driver = cluster.submit_until_writing(tmp_path / "view", *enrich_flags(large, out=tmp_path / "view"))
+    for executor in cluster.executors():
+        kill_tree(executor)
+    assert driver.wait(600) == 0
+    assert "Lost executor" in (cluster.folder / "driver.log").read_text()
+    expected = assert_equals_embedded(tmp_path / "view", large)
+    output = cluster.submit("query.py", "top", tmp_path / "view", "--format", "json")
+    assert json.loads(output) == expected.top().to_dict("records")
+
+
+def test_a_killed_driver_leaves_the_earlier_view_and_a_day_can_be_appended(cluster, large, tmp_path):
+    first, second = ({**large, "traces": sorted(large["traces"].iterdir())[:count]} for count in (1, 2))
+    emdi.enrich(**first, out=tmp_path / "view")
+    kill_tree(
+        cluster.submit_until_writing(tmp_path / "view", *enrich_flags(large, out=tmp_path / "view"), "--overwrite")
+    )
+    wait_for(lambda: not cluster.executors())
+    assert_equals_embedded(tmp_path / "view", first)
+    cluster.submit("enrich.py", *enrich_flags(second, out=tmp_path / "view"), "--append")
+    assert_equals_embedded(tmp_path / "view", second)
+    assert [path.name for path in tmp_path.iterdir()] == ["view"]
+
+
+def test_an_environment_too_large_to_broadcast(cluster, tmp_path):
+    """Fixes in every cell and hour need all 288 M values: 2.3 GB, past the JVM's largest array and its heap."""
+    import netCDF4
+
+    side, hours = 1000, 288
+    with netCDF4.Dataset(tmp_path / "air.nc", "w") as air:
+        for name, values in (
+            ("time", np.arange(hours)),
+            ("lat", np.arange(side) / 100),
+            ("lon", np.arange(side) / 100),
+        ):
+            air.createDimension(name, len(values))
+            air.createVariable(name, "f8", name)[:] = values
+        air["time"].units = "hours since 1970-01-01"
+        field = air.createVariable("v", "f4", ("time", "lat", "lon"))
+        for hour in range(hours):
+            field[hour] = np.arange(side * side).reshape(side, side) % 1000 + 1000 * hour
+    node = np.arange(side * side)
+    time = pa.array(node % hours * 3600, pa.timestamp("s", "UTC"))
+    table = pa.table(
+        {
+            "lon": node % side / 100,
+            "lat": node // side / 100,
+            "time": time,
+            "expected": node % 1000 + 1000 * (node % hours),
+        }
+    )
+    pq.write_table(table, tmp_path / "fixes.parquet", row_group_size=250_000)
+    try:
+        cluster.submit(
+            "enrich.py",
+            "--traces",
+            tmp_path / "fixes.parquet",
+            "--environment",
+            tmp_path / "air.nc",
+            "--out",
+            tmp_path / "view",
+        )
+    finally:
+        (tmp_path / "air.nc").unlink()
+    rows = pd.read_parquet(tmp_path / "view")
+    assert len(rows) == len(node) and (rows.v == rows.expected).all()
+
+
+def test_ingest_decodes_on_the_executors(cluster, town, tmp_path):
+    cluster.submit("ingest.py", *town["environment"], "--out", tmp_path / "air")
+    converted, direct = (
+        emdi.enrich(town["traces"], air).to_pandas() for air in (tmp_path / "air", town["environment"])
+    )
+    pd.testing.assert_frame_equal(in_order(converted), in_order(direct))
