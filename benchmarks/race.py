@@ -22,6 +22,11 @@ _RUNS = 5
 _MOST_DIFFERENCE = 1e-4
 
 
+def enrich_flags(inputs: dict[str, Any]) -> list[str]:
+    flags = ("traces", "environment", "regions", "region_name", "out")
+    return [f"--{flag.replace('_', '-')}={inputs[flag]}" for flag in flags]
+
+
 def race(case: Case) -> dict[str, Any]:
     inputs = {
         **case.inputs(),
@@ -52,8 +57,7 @@ def _run(tool: str, case: Case, inputs: dict[str, Any]) -> tuple[dict[str, float
     runs: list[Measured] = []
     if case.cold:
         if tool == "emdi" and case.task == "view":
-            flags = ("traces", "environment", "regions", "region_name", "out")
-            command = [EMDI, "enrich", *(f"--{flag.replace('_', '-')}={inputs[flag]}" for flag in flags)]
+            command = [EMDI, "enrich", *enrich_flags(inputs)]
         else:
             command.append(1)
         while len(runs) < 2 or (len(runs) <= _RUNS and sum(run.wall_s for run in runs) < 40):

@@ -53,4 +53,6 @@ assert view.df.sparkSession is spark and emdi.enrich(traces, air).df.sparkSessio
     inputs = town["traces"], town["environment"][1], town["regions"]
     run(sys.executable, write(tmp_path / "job.py", script), SEDONA_PACKAGE, *inputs, tmp_path / "view")
     found, expected = emdi.open(tmp_path / "view").mean("no2"), emdi.enrich(*inputs).mean("no2")
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
+    # The trip through UTM tips a few fixes that lie exactly halfway between two nodes.
+    pd.testing.assert_frame_equal(found.drop(columns="mean"), expected.drop(columns="mean"))
+    assert list(found["mean"]) == pytest.approx(list(expected["mean"]), rel=1e-3)

@@ -52,11 +52,13 @@ def _add_query_flags(command: Parser) -> None:
 
 
 def show(result: pd.DataFrame, style: str = "table") -> None:
+    from emdi.engine import under_spark_submit
     from emdi.render.summary import footnotes
     from emdi.render.tables import render
 
     print(render(result, style), flush=True)
-    for note in footnotes(result):
+    # spark-submit pours standard error into standard output, where a note would spoil CSV and JSON.
+    for note in footnotes(result) if style == "table" or not under_spark_submit() else ():
         log.info("%s", note)
 
 

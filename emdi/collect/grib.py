@@ -159,7 +159,7 @@ def _nodes(codes: Any, handle: Any, file: Location) -> Nodes:
         raise InputError(
             f"{file} is on a {grid_type} grid, which holds no positions. Remap it to longitude and latitude."
         )
-    lon, lat = (codes.codes_get_array(handle, key) for key in ("longitudes", "latitudes"))
+    lon, lat = (codes.codes_get_array(handle, key).round(9) for key in ("longitudes", "latitudes"))
     columns, rows = get("Ni", int), get("Nj", int)
     if grid_type.startswith("reduced") or not columns or columns * (rows or 0) != len(lon):
         return Nodes.scattered(lon, lat)

@@ -30,6 +30,7 @@ SUFFIXES = (*tables.SUFFIXES, ".gpx")
 # The time of a fix is when it was sampled, the last column, not when the server received it.
 PARTICIPACT_COLUMNS = ("id", "received_time", "accuracy", "lat", "lon", "provider", "user", "time")
 _BLOCK_BYTES = 96 << 20
+_MOST_BLOCKS = 2048  # each sends its counts to the driver
 _SMALLEST_BLOCK_BYTES = 4 << 20
 
 
@@ -79,7 +80,7 @@ class Traces:
     def blocks(self, cores: int) -> list[Block]:
         """Cut the tables into blocks of about equal size, a whole number of them for each core."""
         total_bytes = max(sum(table.size_bytes for table in self.tables), 1)
-        count = cores * math.ceil(total_bytes / _BLOCK_BYTES / cores)
+        count = cores * math.ceil(min(total_bytes / _BLOCK_BYTES, _MOST_BLOCKS) / cores)
         block_bytes = max(total_bytes / count, _SMALLEST_BLOCK_BYTES)
         return [
             Block(index, span)

@@ -15,7 +15,7 @@ from emdi.collect.traces import Traces
 from emdi.join import geohash
 from emdi.join.layers import OK, STATUSES, Layer, Match, first_with_value
 from emdi.join.points import Points
-from emdi.join.tally import Tally
+from emdi.join.tally import Marks, Tally
 
 TIME = pa.timestamp("us", "UTC")
 CORE_FIELDS = [
@@ -145,4 +145,4 @@ class MatchCounter:
                 open_rows = open_rows & ~served
 
     def close(self) -> None:
-        self._tally.sites.update({key: np.flatnonzero(used[:-1]) for key, used in self._used.items()})
+        self._tally.sites.update({key: Marks.of(used[:-1]) for key, used in self._used.items()})

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import logging
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -22,6 +24,7 @@ from emdi.join.layers import GridLayer, Layer, Locator, StationLayer
 from emdi.join.mesh import MeshLocator
 from emdi.join.plan import Plan
 from emdi.join.sketch import STATISTICS, sketch_layer
+from emdi.join.tally import Marks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -102,10 +105,10 @@ def prepare(
     loaded = {name: list(layers) for name, layers in plan.layers.items()}
     for (name, source), load in to_crop.items():
         steps, pages = (
-            np.unique(np.concatenate([found[name, source][axis] for found in needs] or [[]])) for axis in (0, 1)
+            functools.reduce(operator.or_, (found[name, source][axis] for found in needs)).indices() for axis in (0, 1)
         )
         log.info("Loading %s: %s steps at %s nodes", name, f"{len(steps):,}", f"{len(pages):,}")
-        loaded[name][source] = _grid(plan, (name, source)).loaded(load, steps.astype(np.int64), pages.astype(np.int64))
+        loaded[name][source] = _grid(plan, (name, source)).loaded(load, steps, pages)
     return job.with_plan(layers=loaded)
 
 
@@ -115,7 +118,7 @@ def _grid(plan: Plan, slot: Slot) -> GridLayer:
     return layer
 
 
-def _survey(plan: Plan, share: Share, slots: list[Slot]) -> dict[Slot, list[np.ndarray]]:
+def _survey(plan: Plan, share: Share, slots: list[Slot]) -> dict[Slot, list[Marks]]:
     grids = {slot: _grid(plan, slot) for slot in slots}
     used = {slot: (np.zeros(len(grid.start_us), bool), np.zeros(grid.site_count, bool)) for slot, grid in grids.items()}
     for fixes in share.fixes:
@@ -123,4 +126,4 @@ def _survey(plan: Plan, share: Share, slots: list[Slot]) -> dict[Slot, list[np.n
         for slot, grid in grids.items():
             for marks, found in zip(used[slot], grid.needs(points), strict=True):
                 marks[found] = True
-    return {slot: [np.flatnonzero(marks) for marks in both] for slot, both in used.items()}
+    return {slot: [Marks.of(marks) for marks in both] for slot, both in used.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -11,6 +12,26 @@ import pyarrow as pa
 from emdi.collect.fixes import Fixes, widest
 
 
+@dataclass(frozen=True)
+class Marks:
+    """Which nodes or steps a task used, packed small, since every task sends its own to the driver."""
+
+    packed: bytes
+
+    @classmethod
+    def of(cls, used: np.ndarray) -> Marks:
+        return cls(zlib.compress(np.packbits(used).tobytes(), 1))
+
+    def __or__(self, other: Marks) -> Marks:
+        return Marks.of(self._used() | other._used())
+
+    def indices(self) -> np.ndarray:
+        return np.flatnonzero(self._used())
+
+    def _used(self) -> np.ndarray:
+        return np.unpackbits(np.frombuffer(zlib.decompress(self.packed), np.uint8))
+
+
 @dataclass
 class Tally:
     counts: Counter[str] = field(default_factory=Counter)
@@ -18,7 +39,7 @@ class Tally:
     first_rejected: dict | None = None
     clock: Counter[str] = field(default_factory=Counter)
     variables: Counter[tuple[str, str]] = field(default_factory=Counter)  # by variable, then status or other count
-    sites: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)  # those used, by variable and source
+    sites: dict[tuple[str, int], Marks] = field(default_factory=dict)  # those used, by variable and source
     extent: dict[str, tuple[float, float]] = field(default_factory=dict)
     region_fixes: np.ndarray | int = 0
     checksum: int = 0  # of places and times, in any order
@@ -47,7 +68,7 @@ class Tally:
         self.region_fixes = self.region_fixes + other.region_fixes
         self.checksum = (self.checksum + other.checksum) % 2**64
         for key, sites in other.sites.items():
-            self.sites[key] = np.union1d(self.sites.get(key, sites), sites)
+            self.sites[key] = self.sites.get(key, sites) | sites
         for name, (low, high) in other.extent.items():
             self._extend(name, low, high)
         for name, kind in other.wider.items():

@@ -112,7 +112,7 @@ def describe_batch(traces: Traces, variables: list[Variable], tally: Tally, file
 
 def _matches(variable: Variable, tally: Tally) -> dict[str, Any]:
     sources = [
-        {**describe_source(series), "sites_used": len(tally.sites.get((variable.name, index), ()))}
+        {**describe_source(series), "sites_used": len(tally.sites[variable.name, index].indices())}
         for index, series in enumerate(variable.series)
     ]
     counts = {word: tally.variables[variable.name, word] for word in (*STATUSES, "coarser_than_cell")}
