@@ -21,7 +21,7 @@ from emdi.collect.periods import shortest_step_us, spell_duration
 from emdi.collect.rows import Table
 from emdi.collect.traces import TraceOptions
 from emdi.collect.zones import iso
-from emdi.errors import InputError
+from emdi.errors import InputError, listing
 from emdi.join.job import Share
 from emdi.join.plan import RESERVED
 from emdi.join.tally import Tally
@@ -171,7 +171,9 @@ def _environment(file: Location, options: EnvironmentOptions) -> Report:
     groups: dict[str, list[tuple[int, Piece]]] = {}
     for entry in pieces:
         groups.setdefault(entry[1].quantity.name, []).append(entry)
-    report["variables"] = [_variable(members, options) for members in groups.values()]
+    report["variables"] = [_variable(members, options) for members in groups.values() if members[0][1].is_default]
+    if others := [name for name, members in groups.items() if not members[0][1].is_default]:
+        report["notes"] = [f"--variable can also take {listing(others)}"]
     return report
 
 

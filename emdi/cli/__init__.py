@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import gc
+import io
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import emdi
 from emdi.cli import demo, enrich, inputs, queries
@@ -59,6 +60,7 @@ def run(arguments: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The imports make a million objects and no garbage. Searching them again and again takes a sixth of a small run.
     gc.set_threshold(1_000_000, 100, 100)
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
         status = main(arguments)
         sys.stdout.flush()

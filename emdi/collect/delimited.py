@@ -23,6 +23,7 @@ from emdi.errors import InputError, reading
 
 MAX_COLUMNS = 10_000
 MAX_TITLE_LINES = 100
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _SEPARATORS = ",;\t|"
 _CHUNK_BYTES = 8 << 20
 _CELLS_PER_BATCH = 1 << 21
@@ -184,6 +185,11 @@ def open_delimited(
     columns = list(names) if names else unique_names(header)
     numeric = [sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) for cells in _transposed(data[:50], len(columns))]
     marks = Counter(mark for row in data for cell in row if _NUMBER.fullmatch(cell) for mark in ".," if mark in cell)
+    # Outside a file of semicolons, commas that could all be thousands are not taken for decimal marks.
+    if separator != ";" and all(
+        THOUSANDS.fullmatch(cell) for row in data for cell in row if "," in cell and _NUMBER.fullmatch(cell)
+    ):
+        marks[","] = 0
     return DelimitedTable(
         file=file,
         encoding=encoding,

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -150,7 +153,25 @@ def _read_file(file: paths.Location, layer: str | None) -> Layer:
     column = meta["geometry_name"] or "wkb_geometry"
     if column not in table.column_names:
         raise InputError(f"{file} holds no geometry. Regions must be polygons.")
-    return _layer(str(file), table, column, meta["crs"])
+    found_layer = _layer(str(file), table, column, meta["crs"])
+    if file.suffix in (".geojson", ".json"):
+        _check_none_dropped(path, found_layer)
+    return found_layer
+
+
+def _check_none_dropped(path: str, layer: Layer) -> None:
+    """GDAL passes over a GeoJSON feature or geometry that it cannot read, which would lose a region without a word."""
+    text = Path(path).read_bytes()
+    declared = len(re.findall(rb'"geometry"\s*:\s*\{', text))
+    if declared > (found := np.count_nonzero(~shapely.is_missing(layer.shapes) & ~shapely.is_empty(layer.shapes))):
+        with reading(layer.label, "GeoJSON"):
+            features = json.loads(text).get("features", ())
+        geometries = [feature.get("geometry") or {} for feature in features if isinstance(feature, dict)]
+        if (declared := sum(bool(one.get("coordinates") or one.get("geometries")) for one in geometries)) > found:
+            raise InputError(
+                f'Only {found} of the {declared} geometries in {layer.label} can be read. Look for a misspelt "type", '
+                "or a coordinate that is not a number."
+            )
 
 
 def _from_geo_table(table: pa.Table, label: str) -> Layer:
@@ -168,8 +189,10 @@ def _layer(label: str, table: pa.Table, column: str, crs: Any) -> Layer:
     wkb = wkb.storage if isinstance(wkb, pa.ExtensionArray) else wkb
     if portable_type(wkb.type) != pa.binary():
         raise InputError(f"The geometry of {label} is not WKB. Save it with the WKB encoding.")
-    with reading(label, "regions", shapely.errors.GEOSException, NotImplementedError):
+    with reading(label, "regions", shapely.errors.GEOSException, NotImplementedError), np.errstate(invalid="ignore"):
         shapes = shapely.from_wkb(wkb.to_numpy(zero_copy_only=False), on_invalid="fix")
+    if not np.isfinite(shapely.get_coordinates(shapes)).all():
+        raise InputError(f"{label} has a coordinate that is not a finite number. Correct it.")
     return Layer(label, table.drop_columns(column), shapes, crs)
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emdi.collect.cells import EMPTY, TEXT, Cells, as_floats, as_text, is_in, is_numeric
+from emdi.collect.delimited import THOUSANDS
 from emdi.collect.rows import ArrowRows, Table
 from emdi.errors import InputError
 
@@ -64,15 +65,23 @@ class Sheet:
         if is_numeric(column):
             values = np.array(as_floats(column))
         else:
-            values, kinds = Cells.of(column).numbers(self.decimal)
-            odd = np.flatnonzero(kinds == TEXT)
-            odd = odd[~is_in(pc.utf8_lower(self.text(name).take(odd)), [marker.lower() for marker in markers])]
+            values, odd = self._numbers(name, self.decimal, markers)
+            # A column may have another decimal mark than the coordinates, unless it could be a mark of thousands.
+            if not all(map(THOUSANDS.fullmatch, self.text(name).take(odd[:1000]).to_pylist())):
+                other = self._numbers(name, "," if self.decimal == "." else ".", markers)
+                values, odd = (values, odd) if len(other[1]) else other
             if len(odd):
                 fix = "If it marks a missing value, add --missing-value with that text; else correct it."
                 raise self.bad_cell(name, odd[0], f"is not a number with {self.decimal!r} as its decimal mark", fix)
         numbers = [float(marker) for marker in markers if re.fullmatch(r"-?\d+(\.\d+)?", marker)]
         values[np.isin(values, [*_MISSING_NUMBERS, *numbers]) | np.isinf(values)] = np.nan
         return values
+
+    def _numbers(self, name: str, decimal: str, markers: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values, and the rows whose text is neither a number nor a marker."""
+        values, kinds = Cells.of(self.rows.column(name)).numbers(decimal)
+        odd = np.flatnonzero(kinds == TEXT)
+        return values, odd[~is_in(pc.utf8_lower(self.text(name).take(odd)), [marker.lower() for marker in markers])]
 
     def bad_cell(self, name: str, row: int, problem: str, fix: str) -> InputError:
         cell = self.text(name)[int(row)].as_py() or ""

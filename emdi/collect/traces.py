@@ -188,7 +188,6 @@ def _describe(
         zone = "UTC" if is_utc else options.zone
         clock = Clock(table.label, time_columns, zone, format=options.time_format, ignore_offset=options.ignore_offset)
         clock = clock.settled(sample, everything(time_columns) if everything else table.read(Span(), time_columns))
-        clock.read(sample)
     with_constants = Roles([*table.names, *constants], table.label, options.columns, "--columns")
     user, accuracy = with_constants.find("user"), roles.find("accuracy", or_first=True)
     if options.max_accuracy_m is not None and not accuracy:
@@ -199,12 +198,12 @@ def _describe(
     reader = FixReader(
         table.label, position, crs, clock, user, accuracy, options.max_accuracy_m, table.decimal, others, constants
     )
-    kinds = {}
+    kinds, valid = {}, reader.read(sample)
     for name, source in others.items():
         if source in constants:
             kinds[name] = typed(Cells.of(pa.array([constants[source]])), pa.null(), ".").type
         elif isinstance(table, DelimitedTable):
-            kinds[name] = typed(sample.column(source), pa.null(), table.decimal).type
+            kinds[name] = typed(valid.source(source), pa.null(), table.decimal).type
         else:
             kinds[name] = portable_type(table.schema.field(source).type)  # type: ignore[attr-defined]
     is_partial = isinstance(table, DelimitedTable) and not table.is_all_in(sample)

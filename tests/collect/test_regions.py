@@ -79,3 +79,11 @@ def test_refusals(tmp_path, monkeypatch):
     monkeypatch.setattr("emdi.collect.regions.MAX_VERTICES", 9)
     with pytest.raises(emdi.InputError, match="10 vertices; the limit is 9"):
         region_of(HALVES)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('"Polygon"', '"Poligon"'), ('"Feature"', '"feature "'), ("44.0", "null"), ("44.0", "NaN")]
+)
+def test_a_damaged_feature_is_not_dropped(old, new, tmp_path):
+    with pytest.raises(emdi.InputError, match=r"Only 1 of the 2 geometries|not a finite number"):
+        region_of(write(tmp_path / "regions.geojson", HALVES.to_json().replace(old, new, 1)))

@@ -145,3 +145,10 @@ def test_moving_sensors_equal_brute_force(seed, method):
         expected.append(pytest.approx(np.average(values[usable], weights=weights)) if usable.any() else "no_data")
         points.append((x, y, (start + pd.Timedelta(seconds=second)).isoformat()))
     assert probe(readings, *points, method=method, max_distance_km=6) == expected
+
+
+def test_a_comma_is_a_decimal_mark_unless_it_could_be_thousands(tmp_path):
+    mixed = "site;lon;lat;pm10_ugm3\nA;10.0;44.0;12,5\n"
+    assert probe(write(tmp_path / "air.csv", mixed), (10, 44)) == [12.5]
+    with pytest.raises(emdi.InputError, match=r"'1,200'.*decimal mark"):
+        probe(write(tmp_path / "air.csv", 'site,lon,lat,co_ugm3\nA,10,44,"1,200"\nB,11,44,900\n'), (10, 44))
