@@ -67,7 +67,8 @@ def cartesian() -> list[Row]:
     slow_s, fast_s = slow_times["total_24"], statistics.median(times["total_24"] for _, times in runs)
     rows = (view.to_pandas().sort_values(["id", "lon", "lat"], ignore_index=True) for view in (slow, runs[-1][0]))
     is_same = next(rows).equals(next(rows))
-    figure = f"{1 - fast_s / slow_s:.1%} less ({fast_s:.2f} s against {slow_s:.0f} s), {'the same' if is_same else 'other'} rows"
+    verdict = "the same rows" if is_same else "other rows"
+    figure = f"{1 - fast_s / slow_s:.1%} less ({fast_s:.2f} s against {slow_s:.0f} s), {verdict}"
     return [
         (
             "Latency against `cartesian`, 500k fixes and 12,100 nodes",
@@ -198,13 +199,13 @@ def profile() -> list[Row]:
         for block in job.blocks[:2]:  # the first only warms up
             profiler = cProfile.Profile()
             written = profiler.runcall(
-                process_share, job.plan, Share(0, 1, job.plan.traces.read(block, None)), locate(scratch)
+                process_share, job.plan, Share(0, job.plan.traces.read(block, None)), locate(scratch)
             )
     spent_s: dict[str, float] = {}
     for (file, _, name), (*_, cumulative_s, _) in pstats.Stats(profiler).stats.items():  # type: ignore[attr-defined]
         spent_s[f"{Path(file).stem}.{name}"] = max(cumulative_s, spent_s.get(f"{Path(file).stem}.{name}", 0))
     parts = {
-        "read, parse and validate": spent_s["job.with_rejected"],
+        "read, parse and validate": spent_s["traces.read"],
         "regions": spent_s["cover.lookup"],
         "values and other columns": spent_s["plan.batch"],
         "write Parquet": spent_s["parts._flush"],

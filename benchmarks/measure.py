@@ -53,4 +53,5 @@ def hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     memory_gb = psutil.virtual_memory().total / 2**30
-    return f"{psutil.cpu_count()} cores ({model[1] if model else platform.machine()}), {memory_gb:.0f} GiB, {platform.system()}"
+    cpu = model[1] if model else platform.machine()
+    return f"{psutil.cpu_count()} cores ({cpu}), {memory_gb:.0f} GiB, {platform.system()}"

@@ -20,9 +20,11 @@ _HOUR_S = 3600
 _DUCKDB_GEOHASH = """
     create macro step(v, bits, mask) as (v | (v << bits)) & mask;
     create macro spread(v) as step(step(step(step(v, 8, 16711935), 4, 252645135), 2, 858993459), 1, 1431655765);
-    create macro bits(lon, lat) as (spread(floor((lon + 180) / 360 * 32768)::int) << 1) | spread(floor((lat + 90) / 180 * 32768)::int);
+    create macro bits(lon, lat) as
+        (spread(floor((lon + 180) / 360 * 32768)::int) << 1) | spread(floor((lat + 90) / 180 * 32768)::int);
     create macro letter(v) as substring('0123456789bcdefghjkmnpqrstuvwxyz', (v & 31) + 1, 1);
-    set variable triples = (select list(letter(i >> 10) || letter(i >> 5) || letter(i) order by i) from range(32768) t(i));
+    set variable triples =
+        (select list(letter(i >> 10) || letter(i >> 5) || letter(i) order by i) from range(32768) t(i));
     create macro geohash(lon, lat) as
         getvariable('triples')[(bits(lon, lat) >> 15) + 1] || getvariable('triples')[(bits(lon, lat) & 32767) + 1]"""
 _VALID = "lon between -180 and 180 and lat between -90 and 90 and time is not null"

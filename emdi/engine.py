@@ -7,6 +7,7 @@ import os
 import pickle
 import re
 import shutil
+import signal
 import socket
 import sys
 import threading
@@ -224,7 +225,12 @@ def _sail() -> SparkSession:
     options = [("grpc.client_idle_timeout_ms", 2**31 - 1), ("grpc.enable_http_proxy", 0)]
     spark = cast("SparkSession", ConnectSession(DefaultChannelBuilder(f"sc://127.0.0.1:{address[1]}", options)))
     cast(Any, spark).client.disable_reattachable_execute()
+    cast(Any, spark).client.set_retry_policies([])  # the default would knock on a closed port for ten minutes
     spark.conf.set("spark.sql.session.timeZone", "UTC")
+    if threading.current_thread() is threading.main_thread():
+        # Sail takes Ctrl-C as its cue to shut down, which would end a notebook's session with its first interrupt.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.getsignal(number) or signal.SIG_DFL)
     if _stop_listening(address) != 1:
         server.stop()
         raise RuntimeError("Another program connected to the embedded engine while it started, so it was stopped.")

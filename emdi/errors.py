@@ -24,7 +24,7 @@ def first_line(error: BaseException) -> str:
 @contextmanager
 def reading(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
     """Turn a library's failure on a file into a message that names the file."""
-    expected = (OSError, EOFError, ValueError, *errors)
+    expected: tuple[type[Exception], ...] = (OSError, EOFError, ValueError, *errors)
     try:
         yield
     except InputError:

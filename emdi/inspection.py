@@ -22,7 +22,6 @@ from emdi.collect.rows import Table
 from emdi.collect.traces import TraceOptions
 from emdi.collect.zones import iso
 from emdi.errors import InputError, listing
-from emdi.join.job import Share
 from emdi.join.plan import RESERVED
 from emdi.join.tally import Tally
 from emdi.view import store
@@ -133,8 +132,8 @@ def _traces(file: Location, options: TraceOptions) -> Report:
         assert opened is not None
         tally = Tally()
         for block in opened.blocks(1):
-            for fixes, rejected in Share(0, 1, opened.read(block, None)).with_rejected():
-                tally.add_read(fixes, rejected)
+            for fixes in opened.read(block, None):
+                tally.add_read(fixes, fixes.rejected())
     except InputError as error:
         return {**report, "needs": str(error)}
     reader = opened.readers[0]

@@ -1,4 +1,4 @@
-"""The brute-force baseline for spark-submit, or with `--method sedona` Sedona's. It takes the flags of `emdi enrich`."""
+"""The brute-force baseline for spark-submit, or with `--method sedona` Sedona's. Flags as for `emdi enrich`."""
 
 import sys
 

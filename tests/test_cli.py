@@ -3,6 +3,7 @@ import io
 import json
 import subprocess
 import sys
+import time
 
 import pandas as pd
 import pytest
@@ -140,3 +141,25 @@ def test_the_example_run_file(data, command, monkeypatch, tmp_path):
         "2208",
         "28",
     ]
+
+
+def test_an_interrupt_ends_the_run_and_leaves_nothing(town, tmp_path):
+    header, rows = town["traces"].read_text().split("\n", 1)
+    traces = write(tmp_path / "long.csv", f"{header}\n{rows * 40}")
+    words = [
+        sys.executable,
+        "-m",
+        "emdi",
+        "enrich",
+        "-q",
+        *enrich_flags(town, traces=traces, out=tmp_path / "out/view"),
+    ]
+    with subprocess.Popen(words, env=clean_environment(), stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(tmp_path.glob("out/.view.staging-*/part-*")):
+            time.sleep(0.005)
+        process.terminate()
+        try:
+            assert (process.communicate(timeout=60)[1], process.returncode) == ("emdi: interrupted\n", 130)
+        finally:
+            process.kill()
+    assert not list((tmp_path / "out").iterdir())

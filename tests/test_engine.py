@@ -40,3 +40,16 @@ def test_large_arrays_reach_the_tasks(each_engine):
 def test_import_and_help_load_nothing_heavy():
     code = "import sys, emdi, emdi.cli; emdi.cli.parser(); print({'pyspark', 'xarray', 'numpy', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_embedded_session_survives_an_interrupt():
+    code = """
+import os, signal, time
+from emdi import engine
+spark = engine.session()
+try:
+    engine.run_items(spark, 1, lambda _: (os.kill(os.getpid(), signal.SIGINT), time.sleep(1)))
+except KeyboardInterrupt:
+    print("interrupted", spark.range(3).count())
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60).strip() == "interrupted 3"

@@ -21,7 +21,7 @@ TRACE_OPTIONS = {
 @pytest.fixture(scope="module")
 def participact(data):
     names = ["id", "received", "accuracy", "lat", "lon", "provider", "user", "time"]
-    rows = pd.read_csv(data / "mobility/participact_20k.csv", sep=";", names=names, float_precision="round_trip")
+    rows = pd.read_csv(data / "mobility/participact_20k.csv", sep=";", names=names)
     time = pd.to_datetime(rows.time, format="ISO8601").dt.tz_localize("Europe/Rome").dt.tz_convert("UTC")
     return rows.assign(time=time).sort_values("id", ignore_index=True)
 
@@ -82,17 +82,17 @@ def test_grid_probes_through_the_command(data, answers, command, tmp_path):
 def test_participact_with_the_cams_table(data, participact):
     file = data / "environment/cams_eac4_pm10_italy_2014.csv"
     cams, rows = pd.read_csv(file), participact
-    cams["stamp"] = pd.to_datetime(cams.dataDate.astype(str) + cams.time.astype(str), format="%Y%m%d%H%M", utc=True)
+    cams["stamp"] = pd.to_datetime(cams.dataDate.astype(str) + cams.time.astype(str), format="%Y%m%d%H%M")
     keys, usable = [], True
     for mine, theirs, reach in (
         (rows.lon, cams.Longitude, 0.375),
         (rows.lat, cams.Latitude, 0.375),
-        (rows.time, cams.stamp, pd.Timedelta("90min")),
+        (rows.time.dt.tz_localize(None), cams.stamp, pd.Timedelta("90min")),
     ):
         axis = theirs.drop_duplicates().sort_values().values
         keys.append(axis[np.abs(mine.values[:, None] - axis).argmin(axis=1)])
         usable &= np.abs(mine.values - keys[-1]) <= reach
-    lookup = cams.assign(stamp=cams.stamp.values).set_index(["Longitude", "Latitude", "stamp"]).Value
+    lookup = cams.set_index(["Longitude", "Latitude", "stamp"]).Value
     expected = np.where(usable, lookup.loc[list(zip(*keys, strict=True))] * 1e9, np.nan)
     assert 5000 < usable.sum() < 15_000
     np.testing.assert_allclose(enriched(data, file).pm10, expected, rtol=1e-9)

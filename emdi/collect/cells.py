@@ -21,7 +21,7 @@ _POWERS = 10.0 ** np.arange(23)
 
 @dataclass(frozen=True)
 class Cells:
-    """Cell i is `data[starts[i] : stops[i] - separator_bytes]`. Only cells of a CSV file, with a separator, have quotes."""
+    """Cell i is `data[starts[i] : stops[i] - separator_bytes]`. Only cells with a separator have quotes."""
 
     data: np.ndarray
     starts: np.ndarray

@@ -229,7 +229,8 @@ def _decoded(variable: xr.Variable, time: xr.Variable, dataset: xr.Dataset, labe
         micros = np.asarray(dates).astype("M8[us]").astype(np.int64)
     except (ValueError, OverflowError, TypeError) as error:
         raise InputError(
-            f"The time axis of {label} cannot be read: {first_line(error)}. Give it units such as 'hours since 2024-01-01'."
+            f"The time axis of {label} cannot be read: {first_line(error)}. "
+            "Give it units such as 'hours since 2024-01-01'."
         ) from error
     # Fractions of a day are seldom exact, and no grid is finer than a second.
     return _like(variable, np.where(micros == NO_TIME, NO_TIME, (micros + SECOND_US // 2) // SECOND_US * SECOND_US))

@@ -162,14 +162,10 @@ def open_delimited(
     except LookupError:
         raise InputError(f"There is no encoding {encoding!r}. Try --encoding utf-8, cp1252 or utf-16.") from None
     lines, offset = _head_lines(file, encoding)
-    separator, rows = max(
-        ((separator, _parse(lines, separator)) for separator in _SEPARATORS),
-        key=lambda parsed: (any(is_header(row) for row, _ in parsed[1][:MAX_TITLE_LINES]), _regularity(parsed[1])),
-    )
+    separator, rows, headers = _best_split(lines, is_header)
     if not rows:
         raise InputError(f"{file} is empty.")
     width = len(names) if names else Counter(len(row) for row, _ in rows).most_common(1)[0][0]
-    headers = [index for index, (row, _) in enumerate(rows[:MAX_TITLE_LINES]) if is_header(row)]
     first = next((i for i, (row, _) in enumerate(rows) if len(row) >= width and _count_numbers(row) > 1), None)
     if not headers and first != 0:
         before = [(row, i) for i, (row, _) in enumerate(rows[:first]) if len(row) >= width and not _count_numbers(row)]
@@ -184,7 +180,7 @@ def open_delimited(
         raise InputError(f"{file} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
     columns = list(names) if names else unique_names(header)
     numeric = [sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) for cells in _transposed(data[:50], len(columns))]
-    marks = Counter(mark for row in data for cell in row if _NUMBER.fullmatch(cell) for mark in ".," if mark in cell)
+    marks = Counter(mark for row in data for cell in row for mark in ".," if mark in cell and _NUMBER.fullmatch(cell))
     # Outside a file of semicolons, commas that could all be thousands are not taken for decimal marks.
     if separator != ";" and all(
         THOUSANDS.fullmatch(cell) for row in data for cell in row if "," in cell and _NUMBER.fullmatch(cell)
@@ -202,6 +198,20 @@ def open_delimited(
         first_line=skipped_lines + 1,
         probe=int(np.argmax(numeric)),
     )
+
+
+def _best_split(
+    lines: list[str], is_header: Callable[[list[str]], bool]
+) -> tuple[str, list[tuple[list[str], int]], list[int]]:
+    """Return the separator that gives the earliest header, else the most regular one; its rows; and that header."""
+    present = [separator for separator in _SEPARATORS if any(separator in line for line in lines)] or [","]
+    splits = {separator: _parse(lines, separator) for separator in present}
+    for index in range(MAX_TITLE_LINES):
+        for separator, rows in splits.items():
+            if index < len(rows) and is_header(rows[index][0]):
+                return separator, rows, [index]
+    separator = max(splits, key=lambda separator: _regularity(splits[separator]))
+    return separator, splits[separator], []
 
 
 def unique_names(header: Sequence[str]) -> list[str]:
@@ -238,7 +248,7 @@ def _head_lines(file: Location, encoding: str) -> tuple[list[str], int]:
         if not head:
             raise _too_long(file)
     _check_utf8(np.frombuffer(head, np.uint8), str(file))
-    lines = list(islice(io.StringIO(head.decode("utf-8-sig"), newline=""), 3 * MAX_TITLE_LINES))
+    lines = list(islice(io.StringIO(head.decode("utf-8-sig"), newline=""), 2 * MAX_TITLE_LINES))
     return lines, len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emdi.collect.cells import EMPTY, Cells, Column, as_floats, as_text, narrowest_type, to_arrow
+from emdi.collect.cells import EMPTY, Cells, Column, as_floats, narrowest_type, to_arrow
 from emdi.collect.columnar import portable_type, to_portable
 from emdi.collect.geometry import point_coordinates
 from emdi.collect.rows import REJECTED_SCHEMA, Rows
@@ -40,7 +40,7 @@ class FixReader:
         names += [self.accuracy] if self.accuracy and self.max_accuracy_m is not None else []
         return [name for name in dict.fromkeys(names) if name not in self.constants]
 
-    def read(self, rows: Rows) -> Fixes:
+    def read(self, rows: Rows, first_line: int | None = None) -> Fixes:
         if len(self.position) == 1:
             lon, lat = point_coordinates(rows.column(self.position[0]), self.crs)
         else:
@@ -54,10 +54,10 @@ class FixReader:
             failures[f"accuracy is worse than {self.max_accuracy_m:g} m"] = too_coarse
         time_us, clock_counts = (times.micros, times.counts) if times else (None, Counter())
         if not failures:
-            return Fixes(self, rows, None, lon, lat, time_us, clock_counts, {})
+            return Fixes(self, rows, first_line, None, lon, lat, time_us, clock_counts, {})
         kept = np.flatnonzero(~np.logical_or.reduce(list(failures.values())))
         time_us = None if time_us is None else time_us[kept]
-        return Fixes(self, rows, kept, lon[kept], lat[kept], time_us, clock_counts, failures)
+        return Fixes(self, rows, first_line, kept, lon[kept], lat[kept], time_us, clock_counts, failures)
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class Fixes:
 
     reader: FixReader
     rows: Rows
+    first_line: int | None  # a DataFrame has no lines
     kept: np.ndarray | None  # None where every row is valid
     lon: np.ndarray
     lat: np.ndarray
@@ -92,7 +93,7 @@ class Fixes:
             column = (
                 column.cast(pa.int64(), safe=False) if pc.all(pc.equal(pc.floor(column), column)).as_py() else column
             )
-        return as_text(column) if kind == pa.string() else column.cast(kind)
+        return column.cast(kind) if isinstance(column, pa.Array) else column.text()
 
     def accuracy_m(self) -> np.ndarray | None:
         return as_floats(self.source(self.reader.accuracy)) if self.reader.accuracy else None
@@ -103,20 +104,25 @@ class Fixes:
             return pa.nulls(len(self), field.type)
         return typed(self.source(self.reader.others[field.name]), field.type, self.reader.decimal)
 
-    def rejected(self, first_line: int) -> pa.Table | None:
+    def rejected(self) -> pa.Table | None:
         parts = [part] if (part := self.rows.broken()) else []
         if self.failures:
             reasons = np.select(list(self.failures.values()), range(len(self.failures)), -1)
             if len(rows := np.flatnonzero(reasons >= 0)):
                 parts.append((*self.rows.originals(rows), pa.array(list(self.failures)).take(reasons[rows])))
-        tables = [
-            pa.table(
-                [pa.repeat(self.reader.label, len(lines)), lines + np.int64(first_line), why, text],
-                REJECTED_SCHEMA.names,
-            )
-            for lines, text, why in parts
+        if not parts:
+            return None
+        lines, text, why = (
+            pa.concat_arrays([pa.array(part[key]).cast(kind) for part in parts])
+            for key, kind in enumerate(("int64", "string", "string"))
+        )
+        columns = [
+            pa.repeat(self.reader.label, len(lines)),
+            pc.add(lines, pa.scalar(self.first_line, pa.int64())),
+            why,
+            text,
         ]
-        return pa.concat_tables(tables).sort_by("line") if tables else None
+        return pa.table(columns, schema=REJECTED_SCHEMA).sort_by("line")
 
 
 def typed(column: Column, at_least: pa.DataType, decimal: str) -> pa.Array:

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from emdi.errors import InputError, first_line
+from emdi.jit import inline, kernel
 
 EARTH_RADIUS_M = 6_371_008.8
+_SINES, _COSINES = (function(np.radians(np.arange(1440) / 4)) for function in (np.sin, np.cos))
 
 
 def is_wgs84(crs: Any) -> bool:
@@ -64,6 +66,23 @@ def point_coordinates(column: pa.Array, crs: Any) -> tuple[np.ndarray, np.ndarra
 
 def unit_vectors(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     """Place points on the unit sphere, where the straight distance ranks them as the great-circle distance does."""
-    lon_rad, lat_rad = np.radians(lon), np.radians(lat)
-    cos_lat = np.cos(lat_rad)
-    return np.stack([cos_lat * np.cos(lon_rad), cos_lat * np.sin(lon_rad), np.sin(lat_rad)], axis=-1)
+    return _unit_vectors(np.asarray(lon, np.float64), np.asarray(lat, np.float64))
+
+
+@inline
+def _sin_cos(degrees: float) -> tuple[float, float]:
+    """From a table of quarter degrees and a short series: as exact as the library's, and several times quicker."""
+    quarters = np.floor(degrees * 4 + 0.5)
+    rest = (degrees - quarters / 4) * (np.pi / 180)
+    square, index = rest * rest, np.uintp(int(quarters) % 1440)
+    sin, cos = rest * (1 - square * (1 / 6 - square / 120)), 1 - square * (1 / 2 - square / 24)
+    return _SINES[index] * cos + _COSINES[index] * sin, _COSINES[index] * cos - _SINES[index] * sin
+
+
+@kernel
+def _unit_vectors(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    out = np.empty((len(lon), 3))
+    for i in range(len(lon)):
+        (sin_lon, cos_lon), (sin_lat, cos_lat) = _sin_cos(lon[i]), _sin_cos(lat[i])
+        out[i, 0], out[i, 1], out[i, 2] = cos_lat * cos_lon, cos_lat * sin_lon, sin_lat
+    return out

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from emdi.errors import InputError, reading
 _MISSING = 9.87654321e33
 _NUDGED_ANALYSIS = 13  # COSMO's time range indicator for a field that is valid at its reference time
 _MONTHLY_STREAMS = ("moda", "edmo")
+_lock = threading.Lock()
 
 
 def is_grib(head: bytes) -> bool:
@@ -63,8 +65,9 @@ def read_grib(file: Location) -> list[GridPiece]:
             get = functools.partial(_get, handle)
             if get("gridType") is None:
                 raise InputError(
-                    f"{file} uses the local grid template 3.{get('gridDefinitionTemplateNumber') or 32768}, which ecCodes "
-                    "cannot decode. Point ECCODES_EXTRA_DEFINITION_PATH at its maker's definitions, or ask for NetCDF."
+                    f"{file} uses the local grid template 3.{get('gridDefinitionTemplateNumber') or 32768}, "
+                    "which ecCodes cannot decode. Point ECCODES_EXTRA_DEFINITION_PATH at its maker's definitions, "
+                    "or ask for NetCDF."
                 )
             if (grid := get("md5GridSection")) not in grids:
                 grids[grid] = _nodes(codes, handle, file)
@@ -80,7 +83,8 @@ def read_grib(file: Location) -> list[GridPiece]:
 @contextmanager
 def _decoding(file: Location) -> Iterator[Any]:
     codes = library()
-    with reading(str(file), "GRIB", codes.GribInternalError):
+    # Support for messages with several fields is a switch for the whole process.
+    with _lock, reading(str(file), "GRIB", codes.GribInternalError):
         yield codes
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -63,6 +64,7 @@ def split_unit(header: str) -> tuple[str, str | None]:
     return (header[: found.start()], found[1].strip()) if found and found.start() else (header, None)
 
 
+@functools.lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """Reduce a name to its letters and digits in lower case, so that `User ID` is `user_id`."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())

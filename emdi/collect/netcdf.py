@@ -58,7 +58,7 @@ def _check_length(file: Location) -> None:
     import netCDF4
 
     try:
-        with netCDF4.Dataset(file.name, memory=memoryview(np.memmap(file.path, mode="r"))) as dataset:
+        with netCDF4.Dataset(file.name, memory=np.memmap(file.path, mode="r").data) as dataset:
             dataset.set_auto_maskandscale(False)
             for variable in dataset.variables.values():
                 if variable.size:

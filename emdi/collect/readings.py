@@ -76,8 +76,8 @@ def read_readings(table: Table, options: EnvironmentOptions, sites: SiteList | N
     sheet = read_sheet(table)
     if len(sheet.names) == 1:
         raise InputError(
-            f"{sheet.label} has no commas, semicolons, tabs or bars between its columns. If they are aligned with spaces, "
-            "read it with pandas and pass the frame, as docs/environment.md shows."
+            f"{sheet.label} has no commas, semicolons, tabs or bars between its columns. "
+            "If they are aligned with spaces, read it with pandas and pass the frame, as docs/environment.md shows."
         )
     roles = Roles(sheet.names, sheet.label, options.columns, "--environment-columns")
     end = roles.find("end")

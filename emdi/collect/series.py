@@ -98,7 +98,7 @@ class GridSeries:
             fix = "has several fields, and a static variable takes one. Leave out --static, or keep one time"
         else:
             moment = (self.start_us if self.stamp_us is None else self.stamp_us)[step]
-            fix = f"has conflicting values for {iso(moment)} UTC. Keep one, or name the files one by one, the better first"
+            fix = f"has conflicting values for {iso(moment)} UTC. Keep one, or name the better file first"
         return InputError(f"{name} in {' and '.join(files)} {fix}.")
 
 
@@ -216,9 +216,9 @@ def _grid_series(inputs: list[Input], name: str, options: EnvironmentOptions) ->
             start_us, end_us = vars(_periods(kind, stamp_us, stamp_us, "UTC", step_us, ending=ending)).values()
         elif first.accumulated and options.period != "instant":
             raise InputError(
-                f"{name} in {first.label} is accumulated, and the file does not say over which period. If each value is "
-                "the hour before its stamp, as in ERA5 but not ERA5-Land or forecasts, add --hour-ending. Else use the "
-                "GRIB file, or leave it out by naming the others with --variable."
+                f"{name} in {first.label} is accumulated, and the file does not say over which period. "
+                "If each value is the hour before its stamp, as in ERA5 but not ERA5-Land or forecasts, add "
+                "--hour-ending. Else use the GRIB file, or leave it out by naming the others with --variable."
             )
     usable &= end_us > start_us
     if not usable.any():

@@ -57,12 +57,8 @@ class TraceOptions:
         return zone_name(self.timezone) if self.timezone else "Europe/Rome" if self.trace_format else None
 
 
-@dataclass(frozen=True)
-class Block:
-    """A span of one table, read by one task."""
-
-    table: int
-    span: Span
+# What one task reads: a span of one table, or several small tables whole. Tables go by their position.
+Block = list[tuple[int, Span]]
 
 
 @dataclass(frozen=True)
@@ -82,17 +78,28 @@ class Traces:
         total_bytes = max(sum(table.size_bytes for table in self.tables), 1)
         count = cores * math.ceil(min(total_bytes / _BLOCK_BYTES, _MOST_BLOCKS) / cores)
         block_bytes = max(total_bytes / count, _SMALLEST_BLOCK_BYTES)
-        return [
-            Block(index, span)
-            for index, table in enumerate(self.tables)
-            for span in table.spans(max(round(table.size_bytes / block_bytes), 1))
-        ]
+        blocks: list[Block] = []
+        room_bytes = 0.0
+        for index, table in enumerate(self.tables):
+            spans = table.spans(max(round(table.size_bytes / block_bytes), 1))
+            if len(spans) == 1 and table.size_bytes <= room_bytes:
+                blocks[-1].append((index, spans[0]))
+                room_bytes -= table.size_bytes
+            else:
+                blocks += [[(index, span)] for span in spans]
+                room_bytes = block_bytes - table.size_bytes if len(spans) == 1 else -1
+        return blocks
 
     def read(self, block: Block, columns: set[str] | None) -> Iterator[Fixes]:
-        """Read a block's fixes with these columns of the view; None reads whole rows."""
-        reader = self.readers[block.table]
-        needed = None if columns is None else reader.needs(columns)
-        return map(reader.read, self.tables[block.table].read(block.span, needed))
+        """Read a block's fixes with these columns of the view; None reads whole rows.
+
+        Lines count from 0 in a span whose first line is not known yet.
+        """
+        for index, span in block:
+            reader, line = self.readers[index], span.first_line or 0
+            for rows in self.tables[index].read(span, None if columns is None else reader.needs(columns)):
+                yield reader.read(rows, line)
+                line += rows.line_count
 
     def widened(self, kinds: Mapping[str, pa.DataType]) -> Traces:
         """Return the traces with the wider types that a full pass found."""

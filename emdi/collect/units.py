@@ -29,7 +29,10 @@ _SPELLINGS = {
     "co": "co carbonmonoxide",
 }
 POLLUTANTS = tuple(_SPELLINGS)
-_NAME = r"(?:dailymean|dailymax[18]hour|hourly|daily)?({})(?:conc|concentration|value|mass|mean|localconditions|total010umstp)?"
+_NAME = (
+    r"(?:dailymean|dailymax[18]hour|hourly|daily)?({})"
+    r"(?:conc|concentration|value|mass|mean|localconditions|total010umstp)?"
+)
 _STANDARD_NAME = (
     r"(?:mass_concentration|mass_fraction|mole_fraction)_of_(.+?)(?:_ambient_aerosol(?:_particles)?)?_in_air"
 )

@@ -159,7 +159,8 @@ class Store:
         said = " ".join(str(error).split())[:600]
         status, site = getattr(getattr(error, "response", None), "status_code", None), self._url.removesuffix("/api")
         if re.search(r"licen[cs]e", said, re.IGNORECASE):
-            return f"Accept the licence of {order.dataset}, then run again: {site}/datasets/{order.dataset}?tab=download#manage-licences"
+            link = f"{site}/datasets/{order.dataset}?tab=download#manage-licences"
+            return f"Accept the licence of {order.dataset}, then run again: {link}"
         if status == 401:
             return f"The service refused the key. Copy it from {site}/profile into ~/.cdsapirc or CDSAPI_KEY."
         if re.search("too large|cost limit", said, re.IGNORECASE):

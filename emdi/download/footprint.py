@@ -27,7 +27,7 @@ class Area:
 
 
 def footprint(traces: Traces, regions: Regions | None) -> list[Area]:
-    """Group the fixes, those in the regions if there are any, so that a stray does not stretch one box over the world."""
+    """Group the fixes, or those in the regions, so that a stray does not stretch one box over the world."""
     if timeless := [reader.label for reader in traces.readers if reader.clock is None]:
         raise InputError(f"{timeless[0]} has no column that EMDI knows as time. Name it: --columns time=...")
     cover = build_cover(regions.shapes) if regions else None

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 MOST_HOURS = 1.0
 _CHORD = "sqrt((x - a) * (x - a) + (y - b) * (y - b) + (z - c) * (z - c))"
-_PAIRS_PER_CORE_S = 4e7
+_PAIRS_PER_CORE_S = 1e8
 _FIXES = pa.schema(
     [("fix", pa.int64()), ("time_us", pa.int64()), *((name, pa.float64()) for name in ("lon", "lat", *"xyz"))]
 )

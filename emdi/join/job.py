@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from emdi import engine
+from emdi import engine, stopping
 from emdi.collect.fixes import Fixes
 from emdi.collect.rows import ArrowRows
 from emdi.collect.traces import Block
@@ -24,21 +24,10 @@ class Share:
     """One task's part of the input."""
 
     index: int | None  # the block's; a DataFrame's partitions have none
-    first_line: int | None
     fixes: Iterator[Fixes]
 
     def enriched(self, plan: Plan) -> Iterator[Enriched]:
         return (Enriched(plan, fixes) for fixes in self.fixes)
-
-    def with_rejected(self) -> Iterator[tuple[Fixes, pa.Table | None]]:
-        """Pair each batch with its rejected rows. Lines count from 0 where the share's first is not known yet."""
-        line = self.first_line or 0
-        for fixes in self.fixes:
-            rejected = fixes.rejected(line)
-            if rejected is not None and self.index is None:
-                rejected = rejected.set_column(1, "line", pa.nulls(len(rejected), pa.int64()))
-            yield fixes, rejected
-            line += fixes.rows.line_count
 
 
 Work = Callable[[Plan, Share], Iterator[pa.RecordBatch]]
@@ -67,11 +56,11 @@ class Job:
 
         def read_block(index: int) -> Iterator[pa.RecordBatch]:
             plan, block = parcel.open(), blocks[index]
-            return work(plan, Share(index, block.span.first_line, plan.traces.read(block, columns)))
+            return work(plan, Share(index, plan.traces.read(block, columns)))
 
         def read_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             plan = parcel.open()
-            return work(plan, Share(None, None, (plan.traces.readers[0].read(ArrowRows(batch)) for batch in batches)))
+            return work(plan, Share(None, (plan.traces.readers[0].read(ArrowRows(batch)) for batch in batches)))
 
         engine.activate(self.spark)
         if self.frame is None:
@@ -83,6 +72,9 @@ class Job:
         """Return each share's small result."""
 
         def wrapped(plan: Plan, share: Share) -> Iterator[pa.RecordBatch]:
-            yield engine.as_result(work(plan, share))
+            with stopping.task(name, share.fixes) as fixes:
+                result = work(plan, replace(share, fixes=fixes))
+            yield engine.as_result(result)
 
-        return engine.results(self.rows(wrapped, engine.result_schema(), columns))
+        with stopping.job() as name:
+            return engine.results(self.rows(wrapped, engine.result_schema(), columns))

@@ -24,6 +24,7 @@ class MeshLocator:
     shape: tuple[int, int] | None  # where the nodes are in rows and columns
     rim: np.ndarray  # each outer node's row in `limits`, and -1 for the inner nodes
     limits: np.ndarray  # for each outer node, vectors whose product with an offset passes 1 where the area ends
+    reach: float  # no point of the area is further than this from a node, so the search for strays can end early
 
     @classmethod
     def build(cls, nodes: Nodes) -> MeshLocator:
@@ -31,32 +32,31 @@ class MeshLocator:
         forest = Forest.build(points)
         shape = nodes.shape if nodes.kind == "mesh" and min(nodes.shape) > 1 else None
         if nodes.kind == "globe":
-            outer, limits = np.empty(0, np.int64), np.empty((0, 4, 3))
+            outer, limits, reach = np.empty(0, np.int64), np.empty((0, 4, 3)), np.inf
         else:
-            outer, limits = _mesh_limits(points, shape) if shape else _scatter_limits(points, forest)
+            outer, limits, reach = _mesh_limits(points, shape) if shape else _scatter_limits(points, forest)
         rim = np.full(len(points), -1, np.int32)
         rim[outer] = np.arange(len(outer))
-        return cls(forest, points, shape, rim, limits)
+        return cls(forest, points, shape, rim, limits, reach)
 
     def nearest(self, points: Points) -> np.ndarray:
         queries = points.on_sphere
-        return self.within_area(queries, self.forest.nearest(queries)[0][:, 0].astype(np.int64))
+        return self.within_area(queries, self.forest.nearest(queries, 1, self.reach)[0][:, 0].astype(np.int64))
 
     def within_area(self, queries: np.ndarray, nearest: np.ndarray) -> np.ndarray:
         """Replace the nearest node by OUTSIDE where the point is beyond the grid."""
-        rows = np.flatnonzero(self.rim[nearest] >= 0)
+        rows = np.flatnonzero((self.rim[nearest] >= 0) & (nearest >= 0))
         offsets = queries[rows] - self.points[nearest[rows]]
         beyond = np.einsum("ijk,ik->ij", self.limits[self.rim[nearest[rows]]], offsets).max(axis=1, initial=0) > 1
-        # Seen along the ground, the far side of the Earth comes close again.
-        nearest[rows[beyond | (np.einsum("ij,ij->i", offsets, offsets) > 1)]] = OUTSIDE
+        nearest[rows[beyond | (_dot(offsets, offsets) > self.reach**2)]] = OUTSIDE
         return nearest
 
     def surrounding(self, points: Points, nearest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return four nodes around each point and their weights: bilinear in a mesh, else by inverse distance."""
         queries = points.on_sphere
         if self.shape is None:
-            found, chords2 = self.forest.nearest(queries, min(4, len(self.points)))
-            return found.T.astype(np.int64), 1 / np.maximum(chords2.T, 1e-30)
+            found, chords2 = self.forest.nearest(queries, min(4, len(self.points)), 2 * self.reach)
+            return np.maximum(found.T, 0).astype(np.int64), (found.T >= 0) / np.maximum(chords2.T, 1e-30)
         rows, columns = self.shape
         row, column = (index.astype(float) for index in np.divmod(np.maximum(nearest, 0), columns))
         # Newton's method on the cell's bilinear map. Cells are nearly parallelograms, so it settles at once.
@@ -84,7 +84,7 @@ def _dual(u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (vv * u - uv * v) / area2, (uu * v - uv * u) / area2
 
 
-def _mesh_limits(points: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+def _mesh_limits(points: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, float]:
     rows, columns = shape
     is_outer = np.ones(shape, bool)
     is_outer[1:-1, 1:-1] = False
@@ -99,15 +99,18 @@ def _mesh_limits(points: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray
     is_open = not (columns > 3 and np.all(_dot(seam, seam) <= 2.25 * _dot(step, step) + 1e-20))
     sides = [(-per_column, is_open & (column == 0)), (per_column, is_open & (column == columns - 1))]
     sides += [(-per_row, row == 0), (per_row, row == rows - 1)]
-    return outer, np.stack([2 * vector * applies[:, None] for vector, applies in sides], axis=1)
+    steps = (np.diff(points.reshape(rows, columns, 3), axis=axis) for axis in (0, 1))
+    reach = sum(float(np.sqrt(_dot(step, step).max())) for step in steps)
+    return outer, np.stack([2 * vector * applies[:, None] for vector, applies in sides], axis=1), reach
 
 
-def _scatter_limits(points: np.ndarray, forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+def _scatter_limits(points: np.ndarray, forest: Forest) -> tuple[np.ndarray, np.ndarray, float]:
     """An outer node has a wide angle without neighbours. Its area ends half a spacing into that angle."""
-    outer, limits = [], []
+    outer, limits, reach = [], [], 0.0
     for first in range(0, len(points), 1 << 16):
         own = points[first : first + (1 << 16)]
         found, chords2 = forest.nearest(own, min(_NEIGHBOURS + 1, len(points)))
+        reach = max(reach, float(np.sqrt(chords2.max())))
         offsets = points[found[:, 1:]] - own[:, None]
         east = offsets[:, -1] / np.sqrt(np.maximum(chords2[:, -1:], 1e-30))
         north = np.cross(own, east)
@@ -127,4 +130,4 @@ def _scatter_limits(points: np.ndarray, forest: Forest) -> tuple[np.ndarray, np.
         spacing[:, 1:3] = np.hypot(spacing[:, :1], spacing[:, 3:])
         outer.append(first + rows)
         limits.append(2 * outward / np.maximum(spacing, 1e-15)[..., None])
-    return np.concatenate(outer), np.concatenate(limits)
+    return np.concatenate(outer), np.concatenate(limits), reach

@@ -36,7 +36,8 @@ class Held:
             if changed := [key for key in stored if values[key] != stored[key]]:
                 key = changed[0]
                 raise InputError(
-                    f"{self.view.folder} was made with the {group} option {key} = {stored[key]!r}, not {values[key]!r}. {_NEW_VIEW}"
+                    f"{self.view.folder} was made with the {group} option {key} = {stored[key]!r}, "
+                    f"not {values[key]!r}. {_NEW_VIEW}"
                 )
 
     def is_new(self, file: Location) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,7 @@ class Live(Dataset):
 
     def __init__(self, run: Run, manifest: Manifest) -> None:
         self._run, self.manifest = run, manifest
+        self._cleanup = weakref.finalize(self, lambda: run.job.close())
         if run.job.plan.traces.is_small:
             self.counted()
 
@@ -62,6 +64,7 @@ class Live(Dataset):
 
     def frame(self, columns: Sequence[str]) -> DataFrame:
         self.counted()
+        self._cleanup.detach()  # the frame may outlive the view
         return self._frame(columns, on_trust=False)
 
     def run(self, columns: Sequence[str], query: Query) -> pa.Table:
@@ -71,7 +74,8 @@ class Live(Dataset):
             except InputError as error:
                 if str(error) != _NEEDS_CHECK:
                     raise
-        return super().run(columns, query)
+        self.counted()
+        return engine.collect(query(self._frame(columns, on_trust=False)))
 
     def rejected(self) -> pa.Table:
         self.counted()
@@ -102,5 +106,6 @@ def _rows(plan: Plan, batches: Iterator[Enriched], schema: pa.Schema, on_trust: 
 
 
 def _rejected(plan: Plan, share: Share) -> Iterator[pa.RecordBatch]:
-    for _, rejected in share.with_rejected():
-        yield from rejected.to_batches() if rejected else ()
+    for fixes in share.fixes:
+        if rejected := fixes.rejected():
+            yield from rejected.to_batches()

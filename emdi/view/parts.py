@@ -39,8 +39,8 @@ def process_share(plan: Plan, share: Share, folder: Location | None) -> Written:
     fields = list(plan.schema) if folder else guessed
     # A task may run twice. Each run has names of its own, and only the files that are reported are kept.
     writer = folder and _Writer(folder, f"{share.index or 0:05}-{uuid.uuid4().hex[:12]}", written.files)
-    for fixes, rejected in share.with_rejected():
-        tally.add_read(fixes, rejected)
+    for fixes in share.fixes:
+        tally.add_read(fixes, rejected := fixes.rejected())
         if writer and rejected is not None:
             writer.reject(rejected)
         if not len(fixes):

@@ -63,11 +63,12 @@ class Run:
     def _number_lines(self, shares: list[Written], folder: Location | None) -> None:
         """A block inside a text file learns its first line only once the blocks before it are read."""
         blocks, pending, next_line = self.job.blocks, [], 0
-        for index, (block, share) in enumerate(zip(blocks, shares, strict=False)):
-            if block.span.first_line is None:
-                blocks[index] = replace(block, span=replace(block.span, first_line=next_line))
+        for block, share in zip(blocks, shares, strict=False):
+            table, span = block[0]
+            if span.first_line is None:
+                block[0] = table, (span := replace(span, first_line=next_line))
                 pending += [(share, name, next_line) for name in share.files if name.startswith(REJECTED_FOLDER)]
-            next_line = (blocks[index].span.first_line or 0) + share.tally.counts["lines"]
+            next_line = (span.first_line or 0) + share.tally.counts["lines"]
         if pending and folder:
             files = [(folder / name, first_line) for _, name, first_line in pending]
             for item, copy in engine.run_items(self.job.spark, len(files), lambda i: (i, parts.renumber(*files[i]))):

@@ -373,3 +373,13 @@ def test_a_spark_dataframe(each_engine, tmp_path):
             [4, *utc("2024-04-13T10:00")],
         ]
         assert list(view.rejected().reason) == ["lat is not between -90 and 90"]
+
+
+def test_small_files_share_a_part_and_keep_their_own_lines(tmp_path):
+    for n in range(30):
+        write(tmp_path / f"in/{n:02}.csv", "lon,lat\n" + "11,44\n" * (n + 1) + "x,44\n")
+    rows, rejected = read_traces(tmp_path / "in", out=tmp_path / "view")
+    assert len(rows) == 465 and len(list((tmp_path / "view").glob("part-*"))) == 1
+    assert list(zip(rejected.file.str[-6:-4].astype(int), rejected.line, strict=True)) == [
+        (n, n + 3) for n in range(30)
+    ]

@@ -1,5 +1,7 @@
 """Large traces are not counted up front, yet nothing amiss passes in silence."""
 
+import gc
+
 import pytest
 
 import emdi
@@ -15,6 +17,12 @@ def test_rejected_rows_are_reported_by_the_first_query(tmp_path, small_blocks, c
     assert not caplog.messages
     assert list(view.top().fixes) == [2000]
     assert caplog.messages == ["1 rows were rejected (too few fields: 1). See view.rejected()."]
+
+
+def test_a_frame_outlives_its_view(town):
+    frame = emdi.enrich(**town).df
+    gc.collect()
+    assert frame.count() == 100_000
 
 
 def test_inputs_that_do_not_overlap_fail_the_first_query(tmp_path, small_blocks):
