@@ -215,6 +215,11 @@ def profile() -> list[Row]:
     return [("Profile of CSV to view, ns a fix on one core", text, "", None)]
 
 
+TITLE = "Start-up, baselines, sampling and interfaces"
+METHOD = """
+The trials of `--max-error` are in `benchmarks/trials.py`: 100 views of 1 M fixes, sorted by time, by place, by person
+or not at all; five seeds each of `mean` at 1% and `top -n 3` at 3%. Bytes are counted by the operating system.
+"""
 CHECKS = {
     "start-up": start_up,
     "cartesian": cartesian,

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+from benchmarks.cases import CASES
 
 _PEERS = {"sedonadb": "SedonaDB", "duckdb": "DuckDB", "geopandas": "GeoPandas", "sedona": "Sedona on Spark"}
 
@@ -17,19 +20,24 @@ def _verdict(target: str, met: bool | None) -> str:
     return "" if met is None else f"{target}: {'met' if met else '**missed**'}"
 
 
-def speed_page(results: dict[str, Any]) -> str:
-    races, rows = results["races"], []
+def _section(section: ModuleType, measured: dict[str, list]) -> str:
+    rows = [row for name in section.CHECKS for row in measured.get(name, ())]
+    cells = ([what, figure, _verdict(target, met)] for what, figure, target, met in rows)
+    return f"## {section.TITLE}\n\n{table(['What', 'Measured', 'Target'], cells)}\n\n{section.METHOD.strip()}"
+
+
+def speed_page(results: dict[str, Any], sections: Sequence[ModuleType]) -> str:
+    races, rows, scaling = {name: results["races"][name] for name in CASES if name in results["races"]}, [], ""
     for race in races.values():
         tools, target = race["tools"], race["target"]
         times = [f"{tools[tool]['time_s']:.2f}" if tool in tools else "" for tool in ("emdi", *_PEERS)]
         verdict = _verdict(f"{target:g}x", race["speedup"] >= target) if target else ""
         rows.append([race["name"], *times, f"{race['speedup']:.1f}x", verdict, f"{tools['emdi']['peak_mb']:,}"])
-    checks = [row for group in results["checks"].values() for row in group]
     if {"top", "200m"} <= set(races):
         small, large = (races[key]["tools"]["emdi"] for key in ("top", "200m"))
         ratio = large["time_s"] / small["time_s"]
-        figure = f"{ratio:.1f}x the time, {large['peak_mb']:,} MB"
-        checks.insert(0, ("200 M against 20 M fixes", figure, "11x, 4 GB", ratio <= 11 and large["peak_mb"] < 4000))
+        verdict = _verdict("at most 11x, under 4 GB", ratio <= 11 and large["peak_mb"] < 4000)
+        scaling = f"200 M fixes take {ratio:.1f}x the time of 20 M ({verdict})."
     return (
         Path(__file__)
         .with_name("speed.template.md")
@@ -42,9 +50,7 @@ def speed_page(results: dict[str, Any]) -> str:
             )
             * 1e6,
             races=table(["Case", "EMDI", *_PEERS.values(), "Lead", "Target", "EMDI's peak (MB)"], rows),
-            checks=table(
-                ["What", "Measured", "Target"],
-                ([what, figure, _verdict(target, met)] for what, figure, target, met in checks),
-            ),
+            scaling=scaling,
+            sections="\n\n".join(_section(section, results["checks"]) for section in sections),
         )
     )

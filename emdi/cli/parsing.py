@@ -89,6 +89,12 @@ def add_command(commands: Any, name: str, run: Callable[..., None], needed: Sequ
     return command
 
 
+def add_group(commands: Any, name: str, summary: str) -> Any:
+    """Add a word that has commands of its own, as `route` has `route find`. Their `--config` table is the word's."""
+    group = commands.add_parser(name, help=summary, description=summary)
+    return group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+
 def add_engine_flags(command: Parser) -> None:
     group = command.add_argument_group("engine")
     group.add_argument("--engine", choices=("embedded", "spark"), help="embedded Sail (default), or Apache Spark")
