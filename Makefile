@@ -14,6 +14,7 @@ test: .venv/dev
 	$(WITH_JAVA) $(BIN)/pytest
 
 slow-test: .venv/dev
+	sh scripts/need.sh chromium mosquitto
 	$(WITH_JAVA) $(BIN)/pytest -m slow --ignore tests/test_cluster.py
 
 cluster-test: .venv/dev

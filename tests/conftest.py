@@ -1,3 +1,6 @@
+import shutil
+from urllib.parse import urlsplit
+
 import pytest
 
 from emdi import cli, engine
@@ -61,6 +64,32 @@ def small_blocks(monkeypatch):
     """Make a small file span many tasks."""
     monkeypatch.setattr("emdi.collect.traces._BLOCK_BYTES", 1 << 14)
     monkeypatch.setattr("emdi.collect.traces._SMALLEST_BLOCK_BYTES", 1 << 12)
+
+
+@pytest.fixture
+def page():
+    """A page in headless Chromium. A console error, or a request beyond files and loopback, fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    faults = []
+
+    def guard(route):
+        address = urlsplit(route.request.url)
+        if address.scheme == "file" or address.hostname == "127.0.0.1":
+            return route.continue_()
+        faults.append(f"request for {route.request.url}")
+        route.abort()
+
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 1200, "height": 900})
+        page.route("**/*", guard)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        yield page
+        browser.close()
+    assert not faults
 
 
 @pytest.fixture

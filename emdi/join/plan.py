@@ -28,7 +28,7 @@ CORE_FIELDS = [
     ("region", pa.string()),
 ]
 # Queries add `local_time`; `_person` is the user in whichever type counts fastest; `_slice` is the sample's.
-RESERVED = (*(name for name, _ in CORE_FIELDS), "local_time", "_person", "_slice")
+RESERVED = (*(name for name, _ in CORE_FIELDS), "local_time", "_person", "_slice", "_dwell_us")
 _STATUS_NAMES = pa.array(STATUSES)
 
 

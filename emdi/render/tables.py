@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from emdi.text import as_spreadsheet_text, printable
@@ -11,13 +12,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def records(result: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return the rows in JSON's own types. What is missing or not finite is None."""
+    rows = result.astype(object).where(result.notna(), None).to_dict("records")
+    return json.loads(json.dumps(rows, default=_plain), parse_constant=lambda _: None)
+
+
 def render(result: pd.DataFrame, style: str) -> str:
     if style == "json":
-        rows = result.astype(object).where(result.notna(), None).to_dict("records")
-        return json.dumps(rows, ensure_ascii=False, default=_spell)
+        return json.dumps(records(result), ensure_ascii=False)
     if style == "csv":
         return result.map(as_spreadsheet_text).rename(columns=as_spreadsheet_text).to_csv(index=False).rstrip("\n")
     return _table(result)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return float(value)
+    return value.tolist() if hasattr(value, "tolist") else _spell(value)
 
 
 def _spell(value: Any) -> str:
@@ -25,12 +37,10 @@ def _spell(value: Any) -> str:
 
 
 def _table(result: pd.DataFrame) -> str:
-    import pandas as pd
-
     columns = []
     for position, (name, series) in enumerate(result.items()):
         is_measure = position > 0 and series.dtype.kind in "fiu"
-        cells = [str(name), *("-" if pd.isna(value) else _cell(value, is_measure) for value in series.astype(object))]
+        cells = [str(name), *(_cell(value, is_measure) for value in series.astype(object).where(series.notna(), "-"))]
         cells = [printable(cell).replace("\n", " ") for cell in cells]
         width = max(map(len, cells))
         columns.append([cell.rjust(width) if is_measure else cell.ljust(width) for cell in cells])

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 Query = Callable[["DataFrame"], "DataFrame"]
+Work = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 
 class Dataset(ABC):
@@ -45,6 +46,10 @@ class Dataset(ABC):
         """Return these columns of every row. `_person` stands for the user, in a type that is quick to count."""
 
     @abstractmethod
+    def map(self, columns: Sequence[str], work: Work, schema: pa.Schema) -> DataFrame:
+        """Return what `work` makes of each task's rows, which never pass through the engine on their way to it."""
+
+    @abstractmethod
     def rejected(self) -> pa.Table: ...
 
     def counted(self) -> Manifest:
@@ -60,6 +65,10 @@ class Dataset(ABC):
     @property
     def has_users(self) -> bool:
         return any(batch["user_columns"] for batch in self.manifest["batches"])
+
+    @property
+    def has_times(self) -> bool:
+        return any("time" in batch["extent"] for batch in self.counted()["batches"])
 
     def zone(self) -> str | None:
         """Return the zone of `local_time`. Times that came with offsets, and no --timezone, leave it unknown."""
@@ -102,6 +111,10 @@ class Stored(Dataset):
             )
         return frame.selectExpr(*("user AS _person" if name == "_person" else engine.quoted(name) for name in columns))
 
+    def map(self, columns: Sequence[str], work: Work, schema: pa.Schema) -> DataFrame:
+        files = self._files()
+        return engine.map_items(self.spark, len(files), lambda i: work(_row_groups(files[i], columns)), schema)
+
     def rejected(self) -> pa.Table:
         tables = map(_read, self._files(REJECTED_FOLDER))
         return pa.concat_tables([REJECTED_SCHEMA.empty_table(), *tables])
@@ -118,6 +131,14 @@ class Stored(Dataset):
 def _read(file: Location, columns: list[str] | None = None) -> pa.Table:
     with reading(str(file), "Parquet"), file.open() as source:
         return pq.ParquetFile(source).read(columns)
+
+
+def _row_groups(file: Location, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    stored = ["user" if name == "_person" else name for name in columns]
+    with reading(str(file), "Parquet"), file.open() as source:
+        parquet = pq.ParquetFile(source, read_dictionary=["user"], pre_buffer=not file.is_local)
+        for index in range(parquet.num_row_groups):
+            yield from parquet.read_row_group(index, stored, use_threads=False).rename_columns(columns).to_batches()
 
 
 def _batches(file: Location, schema: pa.Schema, slices: Sequence[int] | None) -> Iterator[pa.RecordBatch]:

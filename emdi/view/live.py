@@ -16,7 +16,7 @@ from emdi.errors import InputError
 from emdi.join.job import Share
 from emdi.join.layers import NO_DATA
 from emdi.join.plan import Enriched, Plan
-from emdi.view.dataset import Dataset, Query
+from emdi.view.dataset import Dataset, Query, Work
 from emdi.view.manifest import Manifest, region_table
 from emdi.view.run import Run
 
@@ -76,6 +76,13 @@ class Live(Dataset):
                     raise
         self.counted()
         return engine.collect(query(self._frame(columns, on_trust=False)))
+
+    def map(self, columns: Sequence[str], work: Work, schema: pa.Schema) -> DataFrame:
+        self.counted()
+        read = self._run.job.plan.schema_of(columns)
+        return self._run.job.rows(
+            lambda plan, share: work(_rows(plan, share.enriched(plan), read, False)), schema, set(columns)
+        )
 
     def rejected(self) -> pa.Table:
         self.counted()

@@ -1,0 +1,37 @@
+"""A map as the pieces of an SVG drawing, which `pages/drawing.html` puts together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import shapely
+
+from emdi.render.maps import Frame, Layer, name_spots, strokes, tooltip
+from emdi.render.tables import records
+
+
+def drawing(layers: Sequence[Layer]) -> dict[str, Any]:
+    frame = Frame.around(layers)
+    return {"frame": frame, "layers": [_layer(layer, frame) for layer in layers]}
+
+
+def _layer(layer: Layer, frame: Frame) -> dict[str, Any]:
+    placed, (colours, legend) = frame.place(layer.shapes), layer.paint()
+    paths = [""] * len(placed)
+    for corners, owner in zip(*strokes(placed), strict=True):
+        tenths = np.round(corners * 10)
+        steps = (np.diff(tenths, axis=0, prepend=0) / 10).ravel().tolist()
+        start, rest = "{:.7g} {:.7g}".format(*steps), " ".join(map("{:.7g}".format, steps[2:]))
+        paths[owner] += f"M{start}l{rest or '0 0'}"
+    rows = [] if layer.is_context else records(layer.table)
+    tips = [tooltip(row, layer) for row in rows] or [""] * len(placed)
+    is_area = shapely.get_dimensions(placed) == 2
+    return {
+        "style": layer,
+        "shapes": list(zip(paths, colours, is_area.tolist(), layer.hidden.tolist(), tips, strict=True)),
+        "legend": legend,
+        "has_hidden": bool(layer.hidden.any()),
+        "names": name_spots(layer, placed, frame),
+    }
