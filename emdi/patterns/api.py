@@ -1,0 +1,145 @@
+"""Mining from Python. The command and the job call these same functions."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyarrow as pa
+import shapely
+
+import emdi
+from emdi.analyse.privacy import DEFAULT_MIN_PEOPLE, check_min_people
+from emdi.collect import paths
+from emdi.collect.paths import PathLike
+from emdi.collect.periods import duration_us
+from emdi.collect.regions import read_regions
+from emdi.collect.traces import as_list
+from emdi.collect.zones import HOUR_US, SECOND_US, zone_name
+from emdi.engine import is_local
+from emdi.errors import InputError, listing
+from emdi.join.prepare import JoinOptions
+from emdi.parcel import scratch_folder
+from emdi.patterns import mining, store
+from emdi.patterns.partition import Layout
+from emdi.patterns.result import Patterns
+from emdi.patterns.topology import SYNCS, Grid, check_sync
+from emdi.patterns.trips import TripRules
+from emdi.render.patterns import flow_page
+from emdi.view.store import MANIFEST_FILE
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_MOST_SUPPORT = 2**31 - 1
+_MOST_DELAY_S = 60
+
+
+def open(folder: PathLike) -> Patterns:
+    """Open a folder that `mine` wrote, or is writing."""
+    return Patterns(paths.locate(folder))
+
+
+def mine(
+    traces: Any,
+    *,
+    min_support: int,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    grid: str | None = None,
+    sync: Literal["local", "global", "bulk"] | None = None,
+    split: Literal["even", "balanced", "polygons"] | None = None,
+    bbox: Sequence[float] | None = None,
+    precision: int = 6,
+    step: str = "1h",
+    max_gap: str = "15min",
+    max_speed_kmh: float = 300.0,
+    closed: bool = True,
+    min_people: int = DEFAULT_MIN_PEOPLE,
+    slow: Mapping[str, str] | None = None,
+    regions: Any = None,
+    region_name: str | None = None,
+    region_layer: str | None = None,
+    timezone: str | None = None,
+    engine: Literal["embedded", "spark"] | None = None,
+    master: str | None = None,
+    spark: SparkSession | None = None,
+    **inputs: Any,
+) -> Patterns:
+    """Find the runs of two or more cells that at least `min_support` trips follow within a step.
+
+    `traces` is a view, its folder, or whatever `emdi.enrich` takes, with that function's keywords as `inputs`. The
+    other keywords are the flags of `emdi patterns mine`. Without `out` the result lasts as long as this process.
+    An unfinished run in `out` is resumed.
+    """
+    if not 1 <= min_support <= _MOST_SUPPORT or min_support % 1:
+        raise InputError(f"--min-support is a whole number of trips, from 1 to {_MOST_SUPPORT:,}, not {min_support}.")
+    if not max_speed_kmh > 0:
+        raise InputError(f"--max-speed-kmh must be above 0, not {max_speed_kmh:g}.")
+    if (step_us := duration_us(step, "--step")) < SECOND_US:
+        raise InputError(f"--step is 1s or more, not {step}.")
+    if not (gap_us := duration_us(max_gap, "--max-gap")):
+        raise InputError("--max-gap must be above 0.")
+    JoinOptions(precision=precision)
+    check_min_people(min_people, has_users=True)
+    chosen = sync or ("local" if grid or split or bbox or slow else "bulk")
+    check_sync(chosen, (*SYNCS, "bulk"))
+    if slow and chosen == "bulk":
+        raise InputError("--slow holds back a region, and --sync bulk has none.")
+    if grid and split == "polygons":
+        raise InputError("--split polygons takes the regions as they are. Leave out --grid.")
+    cut = split or ("polygons" if as_list(regions) and not (grid or bbox) else "even")
+    tiles = Grid.parse("3x3" if grid is None else grid)
+    delays_s = {name: duration_us(delay, "--slow") / SECOND_US for name, delay in (slow or {}).items()}
+    if max(delays_s.values(), default=0) > _MOST_DELAY_S:
+        raise InputError(f"--slow holds each job back by {_MOST_DELAY_S} s at most.")
+    output = store.Output(
+        paths.locate(tempfile.mkdtemp(dir=scratch_folder()) if out is None else out), overwrite=overwrite
+    )
+
+    session: dict[str, Any] = {"engine": engine, "master": master, "spark": spark}
+    if view := _as_view(traces, session):
+        if inputs:
+            flags = listing("--" + name.replace("_", "-") for name in inputs)
+            raise InputError(f"A view is read as it is. Leave out {flags}, or give the traces themselves.")
+        polygons = view._dataset.regions(geometry=True)
+        if as_list(regions):
+            own = read_regions(as_list(regions), region_name, region_layer, ())
+            polygons = pa.table({"region": own.names, "geometry": pa.array(shapely.to_wkb(own.shapes), pa.binary())})
+    else:
+        named = {"region_name": region_name, "region_layer": region_layer, "timezone": timezone}
+        view = emdi.enrich(traces, regions=regions, **named, **session, **inputs)
+        polygons = view._dataset.regions(geometry=True)
+    dataset, layout = view._dataset, Layout(cut, tiles, bbox, *_shapes(polygons))
+    if out is None and not is_local(dataset.spark):
+        raise InputError("On a cluster, give out: a folder on shared storage.")
+
+    # Hours are the same hours in nearly every zone. Days are not.
+    zone = zone_name(timezone) if timezone else None
+    if not (zone := "UTC" if HOUR_US % step_us == 0 else zone or dataset.zone()):
+        raise InputError(f"Steps of {step} follow the local clock, and the traces name no zone. Add --timezone.")
+    rules = TripRules(precision, step_us, gap_us, float(max_speed_kmh), zone, tuple(dataset.manifest["variables"]))
+    request = mining.Request(rules, int(min_support), bool(closed), min_people, chosen, layout, delays_s)
+    mining.mine(dataset, request, output, None if polygons is None else polygons.select(["region", "geometry"]))
+    result = Patterns(output.folder)
+    if out is not None:
+        with output.folder.fs.open_output_stream((output.folder / store.FLOW_MAP).path) as stream:
+            stream.write(flow_page(result).encode())
+    return result
+
+
+def _as_view(traces: Any, session: Mapping[str, Any]) -> emdi.View | None:
+    if len(given := as_list(traces)) != 1:
+        return None
+    if isinstance(given[0], str | os.PathLike):
+        folder = paths.locate(given[0])
+        return emdi.open(given[0], **session) if folder.is_folder() and (folder / MANIFEST_FILE).exists() else None
+    return given[0] if isinstance(given[0], emdi.View) else None
+
+
+def _shapes(polygons: pa.Table | None) -> tuple[Any, list[str]]:
+    if polygons is None:
+        return None, []
+    return shapely.from_wkb(polygons["geometry"].to_numpy()), polygons["region"].to_pylist()

@@ -1,0 +1,76 @@
+"""Grow patterns cell by cell: the one mining code, for a region's step and for history in bulk.
+
+All occurrences of a pattern end in one cell, so the region of that cell knows them all, and with them the exact
+support. A region grows a pattern for as long as it stays inside. Once it crosses a border it becomes a *seed*: its
+cells, and which trips follow it, for the neighbour to grow in the next round. Each occurrence remembers the cell
+before its start, so whoever holds a pattern can also tell whether it is closed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdi.errors import InputError
+from emdi.patterns import search
+from emdi.patterns.search import MAX_CELLS
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive steps of one region."""
+
+    visits: np.ndarray
+    sums: np.ndarray  # running sums within the trip: the columns up to and with each visit, then those without it
+    first_row: int
+    region: int
+    region_starts: np.ndarray  # the first row of each region, and then the length
+    codes: np.ndarray  # each cell's geohash
+
+
+@dataclass(frozen=True)
+class Found:
+    patterns: np.ndarray
+    codes: np.ndarray  # their cells, end to end
+    means: np.ndarray
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """The seeds that one job hands to one region."""
+
+    region: int
+    first_step: int
+    last_step: int
+    seeds: np.ndarray
+
+
+def roots(part: Part, step: int, start: int, stop: int, min_support: int) -> np.ndarray:
+    """Return a seed for each frequent cell among these rows."""
+    rows = slice(start - part.first_row, stop - part.first_row)
+    return search.roots(part.visits[rows], part.sums[rows], start, len(part.codes), step, min_support)
+
+
+def grow(part: Part, seeds: np.ndarray, min_support: int, closed: bool) -> tuple[Found, list[Parcel]]:
+    room = np.array([len(seeds) // 4, 2 * len(seeds), len(seeds) // 4, 2 * len(seeds)]) + 64
+    while True:
+        needed, patterns, cells, means, index, handed = search.grow(
+            part.visits, part.sums, part.first_row, part.region, part.region_starts, len(part.codes), seeds,
+            min_support, closed, room,
+        )  # fmt: skip
+        if needed.max() > MAX_CELLS:
+            raise InputError(
+                f"The patterns of one step have more than {MAX_CELLS:,} cells in all. Raise --min-support"
+                + (", or shorten --step." if closed else ", or leave out --all.")
+            )
+        if (needed <= room).all():
+            break
+        room = needed
+    found = Found(patterns[: needed[0]].copy(), part.codes[cells[: needed[1]]], means[: needed[0]].copy())
+    if not needed[2]:
+        return found, []
+    parcels, ordered = search.sort_seeds(index[: needed[2]], handed[: needed[3]], len(part.region_starts) - 1)
+    return found, [
+        Parcel(region, first, last, ordered[start:stop]) for region, first, last, start, stop in parcels.tolist()
+    ]

@@ -1,0 +1,158 @@
+"""Patterns and rules as the tables that users get."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from emdi.join.plan import TIME
+from emdi.patterns import cells
+from emdi.patterns.growth import Found
+from emdi.patterns.search import (
+    EARLY,
+    KIND,
+    LENGTH,
+    PAIR,
+    PATTERN_COLUMNS,
+    PEOPLE,
+    PREMISE,
+    ROUND,
+    STEP,
+    SUPPORT,
+    WANTED,
+)
+
+_TAKEN = (
+    "step",
+    "cells",
+    "support",
+    "people",
+    "provisional",
+    "round",
+    "premise",
+    "next",
+    "confidence",
+    "from",
+    "to",
+    "trips",
+    "steps",
+    "hidden",
+)
+_DIGITS = 10
+
+
+def mean_column(variable: str) -> str:
+    return f"mean_{variable}" if variable.lower() in _TAKEN else variable
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the miners found, with steps and cells still as numbers."""
+
+    patterns: np.ndarray
+    cells: pa.Array
+    means: np.ndarray
+
+    @classmethod
+    def of(cls, parts: Sequence[Found]) -> Findings:
+        patterns, codes, means = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("patterns", "codes", "means")
+        )
+        return cls(patterns, _lists(patterns[:, LENGTH], pa.array(codes)), means)
+
+    def take(self, rows: np.ndarray) -> Findings:
+        return Findings(self.patterns.take(rows, axis=0), self.cells.take(rows), self.means.take(rows, axis=0))
+
+    def found(self) -> Found:
+        return Found(self.patterns, self.cells.flatten().to_numpy(), self.means)
+
+
+@dataclass(frozen=True)
+class Tables:
+    step_us: np.ndarray
+    precision: int
+    variables: Sequence[str]
+    min_people: int
+
+    def nothing(self) -> Found:
+        return Found(
+            np.empty((0, PATTERN_COLUMNS), np.int32), np.empty(0, np.int64), np.empty((0, len(self.variables)))
+        )
+
+    def provisional(self, findings: Findings) -> pa.Table:
+        rows = np.flatnonzero(findings.patterns[:, KIND] & (WANTED | EARLY))
+        table = self._patterns(findings, cells.named(findings.cells.flatten(), self.precision), rows, True)
+        return table.append_column("round", pa.array(findings.patterns[rows, ROUND]))
+
+    def final(self, findings: Findings, is_final: np.ndarray | None = None) -> tuple[pa.Table, list[pa.Table]]:
+        """Return the patterns; and the rules, those of one cell apart, so that a map need read no others."""
+        found = findings.patterns
+        order = np.argsort((found[:, STEP].astype(np.int64) << 32) - found[:, SUPPORT], kind="stable")
+        order = order if is_final is None else order[is_final[order]]
+        kind, is_shown = found[order, KIND], found[order, PEOPLE] >= self.min_people
+        names = cells.named(findings.cells.flatten(), self.precision)
+        rules = [
+            self._rules(findings, names, order[is_shown & chosen]) for chosen in (kind & PAIR != 0, kind == WANTED)
+        ]
+        return self._patterns(findings, names, order[kind & WANTED != 0], False), rules
+
+    def _patterns(self, findings: Findings, names: pa.DictionaryArray, rows: np.ndarray, provisional: bool) -> pa.Table:
+        found = findings.patterns.take(rows, axis=0)
+        return pa.table(
+            {
+                "step": pa.array(self.step_us[found[:, STEP]], TIME),
+                "cells": _lists(found[:, LENGTH], _picked(names, _runs(findings, rows, found[:, LENGTH]))),
+                **self._measures(findings, found, rows),
+                "provisional": np.full(len(rows), provisional),
+            }
+        )
+
+    def _rules(self, findings: Findings, names: pa.DictionaryArray, rows: np.ndarray) -> pa.Table:
+        found = findings.patterns.take(rows, axis=0)
+        length = found[:, LENGTH] - 1
+        return pa.table(
+            {
+                "step": pa.array(self.step_us[found[:, STEP]], TIME),
+                "premise": _lists(length, _picked(names, _runs(findings, rows, length))),
+                "next": _picked(names, findings.cells.offsets.to_numpy()[rows] + length),
+                "confidence": found[:, SUPPORT] / found[:, PREMISE],
+                **self._measures(findings, found, rows),
+            }
+        )
+
+    def _measures(self, findings: Findings, found: np.ndarray, rows: np.ndarray) -> dict[str, pa.Array]:
+        means = _rounded(findings.means.take(rows, axis=0))
+        return {
+            "support": pa.array(found[:, SUPPORT].astype(np.int64)),
+            "people": pa.array(found[:, PEOPLE].astype(np.int64)),
+            **{mean_column(name): pa.array(means[:, i], from_pandas=True) for i, name in enumerate(self.variables)},
+        }
+
+
+def _lists(lengths: np.ndarray, values: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(np.append(0, np.cumsum(lengths)), values)
+
+
+def _runs(findings: Findings, rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the positions of the first cells of these patterns."""
+    ends = np.cumsum(lengths)
+    return np.repeat(findings.cells.offsets.to_numpy()[rows] - (ends - lengths), lengths) + np.arange(lengths.sum())
+
+
+def _picked(names: pa.DictionaryArray, positions: np.ndarray) -> pa.DictionaryArray:
+    """Parquet stores a dictionary whole, so it must not keep the cells of rows that privacy hides."""
+    index = names.indices.to_numpy().take(positions)
+    is_used = np.zeros(len(names.dictionary), bool)
+    is_used[index] = True
+    renumbered = (np.cumsum(is_used, dtype=np.int32) - 1).take(index)
+    return pa.DictionaryArray.from_arrays(renumbered, names.dictionary.filter(is_used), safe=False)
+
+
+def _rounded(means: np.ndarray) -> np.ndarray:
+    """Drop the last digits, which depend on the order in which the trips were added up."""
+    with np.errstate(all="ignore"):
+        scale = 10.0 ** (_DIGITS - 1 - np.floor(np.log10(np.abs(means))))
+        return np.where(np.isfinite(scale), np.round(means * scale) / scale, means)
