@@ -5,7 +5,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 WITH_JAVA := sh scripts/with-java.sh
 
-.PHONY: demo test slow-test cluster-test lint bench paper lock clean
+.PHONY: demo test slow-test cluster-test lint bench paper kafka lock clean
 
 demo: .venv/base
 	$(BIN)/emdi demo
@@ -30,6 +30,9 @@ bench: .venv/bench
 
 paper: .venv/bench
 	$(BIN)/python -m benchmarks.paper
+
+kafka:
+	$(WITH_JAVA) sh scripts/kafka.sh
 
 lock: .venv/uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --group bench --universal --python-version 3.11 \
@@ -56,4 +59,6 @@ INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecod
 
 .venv/bench: .venv/dev
 	$(INSTALL) --group bench
+	@# From source, since its ARM wheel needs instructions that some CPUs lack. Without Rust it is left out.
+	-$(INSTALL) --no-binary routingkit-cch routingkit-cch==0.1.4
 	touch $@

@@ -28,7 +28,7 @@ _VIEW = CACHE / "view"
 _WHERE = "pm10 >= 24"
 
 
-def _median_s(call: Callable[[], Any], runs: int = 5) -> float:
+def median_s(call: Callable[[], Any], runs: int = 5) -> float:
     times_s = []
     for _ in range(runs + 1):
         start = time.perf_counter()
@@ -37,7 +37,7 @@ def _median_s(call: Callable[[], Any], runs: int = 5) -> float:
     return statistics.median(times_s[1:])
 
 
-def _process_s(command: Sequence[object], runs: int = 5) -> float:
+def process_s(command: Sequence[object], runs: int = 5) -> float:
     return statistics.median([measure(command).wall_s for _ in range(runs + 1)][1:])
 
 
@@ -46,14 +46,14 @@ def _enrich(case: Case, *more: object) -> list[object]:
 
 
 def start_up() -> list[Row]:
-    bare_s = _process_s([sys.executable, "-c", "from emdi import engine; engine.session().range(1).toArrow()"])
-    help_s = _process_s([EMDI, "--help"])
+    bare_s = process_s([sys.executable, "-c", "from emdi import engine; engine.session().range(1).toArrow()"])
+    help_s = process_s([EMDI, "--help"])
     rows: list[Row] = [
         ("`emdi --help`", f"{help_s:.2f} s", "0.3 s", help_s <= 0.3),
         ("A bare session start", f"{bare_s:.2f} s", "", None),
     ]
     for case in (CASES["20k-view"], CASES["500k-view"]):
-        over_s = _process_s([EMDI, "enrich", *_enrich(case)]) - bare_s
+        over_s = process_s([EMDI, "enrich", *_enrich(case)]) - bare_s
         rows.append((f"`emdi enrich` on {case.fixes:,} fixes, over that", f"{over_s:.2f} s", "1.5 s", over_s <= 1.5))
     return rows
 
@@ -142,23 +142,23 @@ def interfaces() -> list[Row]:
             return lambda: emdi.enrich(**inputs, out=_VIEW, overwrite=True, **options)
 
         seconds = {
-            "`spark-submit jobs/enrich.py`": _process_s([*submit, "jobs/enrich.py", *_enrich(case)], 1),
-            "`spark-submit jobs/query.py top`": _process_s(
+            "`spark-submit jobs/enrich.py`": process_s([*submit, "jobs/enrich.py", *_enrich(case)], 1),
+            "`spark-submit jobs/query.py top`": process_s(
                 [*submit, "jobs/query.py", "top", _VIEW, "--where", _WHERE], 1
             ),
-            "`emdi top`": _process_s([EMDI, "top", _VIEW, "--where", _WHERE], 3),
-            "`emdi mean`": _process_s([EMDI, "mean", _VIEW, "pm10", "--where", _WHERE], 3),
-            "`emdi inspect` on the traces": _process_s([EMDI, "inspect", inputs["traces"]], 1),
-            "`emdi fetch --dry-run`": _process_s([EMDI, "fetch", "era5", "--traces", inputs["traces"], "--dry-run"], 1),
-            **{f'`emdi.enrich(method="{m}")`': _median_s(enrich(method=m), 1) for m in ("linear", "sketch", "nearest")},
+            "`emdi top`": process_s([EMDI, "top", _VIEW, "--where", _WHERE], 3),
+            "`emdi mean`": process_s([EMDI, "mean", _VIEW, "pm10", "--where", _WHERE], 3),
+            "`emdi inspect` on the traces": process_s([EMDI, "inspect", inputs["traces"]], 1),
+            "`emdi fetch --dry-run`": process_s([EMDI, "fetch", "era5", "--traces", inputs["traces"], "--dry-run"], 1),
+            **{f'`emdi.enrich(method="{m}")`': median_s(enrich(method=m), 1) for m in ("linear", "sketch", "nearest")},
         }
         view = emdi.open(_VIEW)
         seconds |= {
-            "`view.top()`": _median_s(lambda view=view: view.top(where=_WHERE)),
-            '`view.top(max_error="2%")`': _median_s(lambda view=view: view.top(where=_WHERE, max_error="2%")),
-            '`view.top(deadline="0.1s")`': _median_s(lambda view=view: view.top(where=_WHERE, deadline="0.1s")),
-            "`view.mean()`": _median_s(lambda view=view: view.mean("pm10", where=_WHERE)),
-            "`emdi.compare()`": _median_s(lambda view=view: emdi.compare(view, view, where=_WHERE), 1),
+            "`view.top()`": median_s(lambda view=view: view.top(where=_WHERE)),
+            '`view.top(max_error="2%")`': median_s(lambda view=view: view.top(where=_WHERE, max_error="2%")),
+            '`view.top(deadline="0.1s")`': median_s(lambda view=view: view.top(where=_WHERE, deadline="0.1s")),
+            "`view.mean()`": median_s(lambda view=view: view.mean("pm10", where=_WHERE)),
+            "`emdi.compare()`": median_s(lambda view=view: emdi.compare(view, view, where=_WHERE), 1),
         }
         for what, time_s in seconds.items():
             figures.setdefault(what, []).append(time_s)
@@ -180,7 +180,7 @@ def interfaces() -> list[Row]:
         *rows,
         (
             "`emdi.convert()`, 1.2 M values",
-            f"{_median_s(convert):.2f} s; xarray {_median_s(with_xarray):.2f} s",
+            f"{median_s(convert):.2f} s; xarray {median_s(with_xarray):.2f} s",
             "",
             None,
         ),

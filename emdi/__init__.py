@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 from emdi.errors import InputError
 
 if TYPE_CHECKING:
-    from emdi.api import View, compare, convert, enrich, fetch, inspect, open
+    from emdi.api import View, compare, compare_maps, convert, enrich, fetch, inspect, limits, open
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "View", "compare", "convert", "enrich", "fetch", "inspect", "open"]
+__all__ = ["InputError", "View", "compare", "compare_maps", "convert", "enrich", "fetch", "inspect", "limits", "open"]
 
 
 def __getattr__(name: str) -> Any:

@@ -68,11 +68,16 @@ def session(engine: str | None = None, master: str | None = None, spark: SparkSe
         return activate(spark or _sail())
 
 
+def apache_spark(master: str | None, settings: Mapping[str, str], spark: SparkSession | None = None) -> SparkSession:
+    """Return the caller's session, or Apache Spark. The settings count only if it has yet to start."""
+    with _lock:
+        return activate(spark or _callers_session() or _apache_spark(master, settings))
+
+
 def sedona_session(master: str | None, spark: SparkSession | None = None) -> SparkSession:
     """Return an Apache Spark session with Sedona's functions. Spark fetches the jar when it starts."""
     sedona = require("sedona.spark", "sedona")
-    with _lock:
-        spark = activate(spark or _callers_session() or _apache_spark(master, {"spark.jars.packages": SEDONA_PACKAGE}))
+    spark = apache_spark(master, {"spark.jars.packages": SEDONA_PACKAGE}, spark)
     if not spark.catalog.functionExists("ST_GeomFromWKT"):
         try:
             sedona.SedonaContext.create(spark)
@@ -166,7 +171,7 @@ def run_items(spark: SparkSession, count: int, work: Callable[[int], Any]) -> li
 
 
 def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
-    return spark.createDataFrame(table)
+    return spark.createDataFrame(table, None if len(table) else _spark_schema(table.schema))
 
 
 def read_parquet(spark: SparkSession, files: list[str], schema: pa.Schema) -> DataFrame:

@@ -29,14 +29,9 @@ def answers(data):
 @pytest.fixture(scope="session")
 def paper(data):
     """The arguments of the paper's own run."""
-    return {
-        "traces": data / "mobility/participact_20k.csv",
-        "trace_format": "participact",
-        "environment": data / "environment/urbansis_bologna_pm10_p90.nc",
-        "variables": {"cEUPM10daily": "pm10"},
-        "regions": data / "regions/bologna_quartieri_9.geojson",
-        "region_name": "NOMEQUART",
-    }
+    from emdi.synthetic.demo import example_inputs
+
+    return example_inputs(data)
 
 
 @pytest.fixture(scope="session")

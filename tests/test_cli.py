@@ -23,6 +23,7 @@ def test_the_demo_needs_no_java_and_ignores_the_machines_zone(tmp_path):
     first, second = run("UTC"), run("Pacific/Auckland")
     assert first.stdout == second.stdout and first.stderr == second.stderr
     assert "synthetic" in first.stdout and "Warning" not in first.stderr
+    assert "Old Town" in (tmp_path / "emdi-demo/report.html").read_text()
     rows = pd.read_parquet(tmp_path / "emdi-demo/view").query("pm10 >= 24")
     name, count = next(rows.region.value_counts().items())
     assert [name, str(count), str(rows[rows.region == name].user.nunique())] in [

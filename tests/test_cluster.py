@@ -177,6 +177,8 @@ def test_an_executor_killed_midway_changes_nothing(cluster, large, tmp_path):
     expected = assert_equals_embedded(tmp_path / "view", large)
     output = cluster.submit("query.py", "top", tmp_path / "view", "--format", "json")
     assert json.loads(output) == expected.top().to_dict("records")
+    output = cluster.submit("query.py", "exposure", tmp_path / "view", "pm10", "--format", "json")
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(output)), expected.exposure("pm10"), check_dtype=False)
 
 
 def test_a_killed_driver_leaves_the_earlier_view_and_a_day_can_be_appended(cluster, large, tmp_path):

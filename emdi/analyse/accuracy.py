@@ -28,7 +28,7 @@ def compare(view: Selection, reference: Selection, variable: str | None, n: int 
         raise InputError(f"The views share these variables: {listing(shared)}. Compare one that both have.")
     if n is not None:
         ranking.check_count(n)
-    counts = _paired([ranking.top(side, 2**31 - 2) for side in (view, reference)], "fixes").fillna(0)
+    counts = _paired([ranking.top(side, None) for side in (view, reference)], "fixes").fillna(0)
     counts = counts.head(n) if n else counts
     rows = []
     for name in [variable] if variable else shared:
@@ -64,5 +64,5 @@ def _pearson(pairs: pd.DataFrame) -> float:
 def _matched_share(selection: Selection, name: str) -> float:
     """Count over all fixes that have a group, whatever the filter, which would hide those without a value."""
     everything, matched = (replace(selection, where=where) for where in (None, f"{quoted(name)} IS NOT NULL"))
-    counts = [int(ranking.top(side, 2**31 - 2)["fixes"].sum()) for side in (matched, everything)]
+    counts = [int(ranking.top(side, None)["fixes"].sum()) for side in (matched, everything)]
     return counts[0] / counts[1] if counts[1] else np.nan

@@ -62,8 +62,13 @@ class Goal:
         return cls(error, deadline_s, seed)
 
 
+def check_plain(**others: object) -> None:
+    """Refuse the options that a sample cannot serve: it knows no people, and a count only within an interval."""
+    if given := [f"--{name.replace('_', '-')}" for name, value in others.items() if value]:
+        raise InputError(f"{given[0]} needs an exact answer. Leave out --max-error and --deadline.")
+
+
 def top(selection: Selection, n: int, goal: Goal) -> pd.DataFrame:
-    ranking.check_count(n)
     return _answer(selection, goal, None, n, lambda: ranking.top(selection, n))
 
 

@@ -11,43 +11,84 @@ import pyarrow.compute as pc
 from emdi.analyse.query import Selection
 from emdi.engine import quoted
 from emdi.errors import InputError, listing
+from emdi.join import geohash
 
 if TYPE_CHECKING:
     import pandas as pd
     from pyspark.sql import Column, DataFrame
 
 
-def top(selection: Selection, n: int) -> pd.DataFrame:
-    """Return the `n` groups with the most fixes, and the distinct people in each."""
-    check_count(n)
+_WEEKDAYS = pa.array(["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"])
+
+
+def top(
+    selection: Selection, n: int | None, rank: str = "fixes", min_fixes: int = 0, min_people: int | None = None
+) -> pd.DataFrame:
+    """Return the `n` groups, or all, with the most fixes or distinct people."""
+    if rank not in ("fixes", "people"):
+        raise InputError(f"--rank is fixes, people or person-hours, not {rank!r}.")
+    if rank == "people":
+        selection.view.need_users()
     has_users = selection.view.has_users
 
     def query(fixes: DataFrame, key: Column) -> DataFrame:
         from pyspark.sql import functions as sql
 
-        people = sql.count_distinct("_person") if has_users else sql.lit(None).cast("long")
-        groups = fixes.groupBy(key.alias("_key")).agg(sql.count("*").alias("fixes"), people.alias("people"))
-        if selection.by is None:
-            return groups  # few, and ties need their names
-        return groups.orderBy(sql.col("_key").isNotNull(), sql.desc("fixes"), "_key").limit(min(n + 1, 2**31 - 1))
+        groups = counted(fixes, {"_key": key}, has_users=has_users)
+        if n is None or selection.by is None or selection.precision or selection.clock_part or min_people is not None:
+            return groups  # ties need their names, and privacy all the groups
+        groups = groups.where(sql.col("_key").isNull() | (sql.col("fixes") >= min_fixes))
+        return groups.orderBy(sql.col("_key").isNotNull(), sql.desc(rank), "_key").limit(min(n + 1, 2**31 - 1))
 
-    return ranked(selection, selection.run(["_person"] * has_users, query), "fixes").head(n)
+    groups = selection.run(["_person"] * has_users, query)
+    return cut(
+        ranked(selection, groups.append_column("_people", groups["people"]), rank, None, min_people), n, min_fixes
+    )
 
 
-def mean(selection: Selection, variable: str) -> pd.DataFrame:
+def mean(selection: Selection, variable: str, min_people: int | None = None) -> pd.DataFrame:
     """Return each group's mean over the fixes that have a value, and how many those are."""
     name = numeric_column(selection, variable)
 
     def query(fixes: DataFrame, key: Column) -> DataFrame:
-        from pyspark.sql import functions as sql
 
         value = value_of(selection, name)
-        return fixes.groupBy(key.alias("_key")).agg(sql.avg(value).alias("mean"), sql.count(value).alias("fixes"))
+        return counted(fixes.where(value.isNotNull()), {"_key": key}, value, has_users=bool(min_people))
 
-    groups = selection.run([name], query)
+    groups = selection.run([name, *["_person"] * bool(min_people)], query)
+    groups = groups.rename_columns({"people": "_people"})
     # The engines add in different orders, which must not change the last digits or the ranks.
     groups = groups.set_column(1, "mean", pa.array(significant(groups["mean"].to_numpy()), pa.float64()))
-    return ranked(selection, groups, "mean", name)
+    return ranked(selection, groups, "mean", name, min_people)
+
+
+def counted(fixes: DataFrame, keys: dict[str, Column], value: Column | None = None, *, has_users: bool) -> DataFrame:
+    """Return the keys, the `mean` of a value if one is given, `fixes` and `people`.
+
+    People are counted by grouping twice: with many groups, Sail's distinct count takes four times as long.
+    """
+    from pyspark.sql import functions as sql
+
+    sums = {"fixes": sql.count("*")}
+    if value is not None:
+        sums |= {"_total": sql.sum(value), "_values": sql.count(value)}
+    named = (key.alias(name) for name, key in keys.items())
+    groups = fixes.groupBy(*named, *["_person"] * has_users).agg(*(part.alias(name) for name, part in sums.items()))
+    people = sql.lit(None).cast("long")
+    if has_users:
+        again = (sql.sum(name).alias(name) for name in sums)
+        groups, people = groups.groupBy(*keys).agg(*again, sql.count("_person").alias("people")), sql.col("people")
+    mean = [] if value is None else [sql.expr("_total / nullif(_values, 0) AS mean")]
+    return groups.select(*keys, *mean, "fixes", people.alias("people"))
+
+
+def cut(result: pd.DataFrame, n: int | None, min_fixes: int) -> pd.DataFrame:
+    """Keep the first `n` rows that have enough fixes."""
+    rows = np.flatnonzero(result["fixes"] >= min_fixes)[:n]
+    kept = result.iloc[rows].reset_index(drop=True)
+    if ids := result.attrs["region_ids"]:
+        kept.attrs["region_ids"] = [ids[row] for row in rows]
+    return kept
 
 
 def check_count(n: int) -> None:
@@ -77,30 +118,42 @@ def significant(values: np.ndarray) -> np.ndarray:
     return np.char.mod("%.12g", values).astype(float)
 
 
-def ranked(selection: Selection, groups: pa.Table, measure: str, variable: str | None = None) -> pd.DataFrame:
-    """Name the groups and sort them. Fixes without a group are counted in `attrs`, and empty groups left out."""
+def ranked(
+    selection: Selection, groups: pa.Table, measure: str, variable: str | None = None, min_people: int | None = None
+) -> pd.DataFrame:
+    """Name the groups and sort them: by a measure, highest first, or by `_key`.
+
+    Fixes without a group are counted in `attrs`. Empty groups are left out, as are those with too few `_people`.
+    """
     import pandas as pd
 
     groups = groups.filter(pc.greater(groups["fixes"], 0))
     ungrouped = pc.sum(groups.filter(pc.is_null(groups["_key"]))["fixes"]).as_py() or 0
     groups = groups.filter(pc.is_valid(groups["_key"]))
+    if min_people:
+        groups = groups.filter(pc.greater_equal(groups["_people"], min_people))
     regions = selection.view.regions() if selection.by is None else None
     label = regions["region"].take(groups["_key"]) if regions else groups["_key"]
+    if selection.precision:
+        label = geohash.cell_names(label.to_numpy(), selection.precision)
+    elif selection.clock_part == "weekday":
+        label = _WEEKDAYS.take(label)
     if pa.types.is_nested(label.type):
         raise InputError(f"--by {selection.by} holds lists or objects. Group by a plain column.")
     groups = groups.append_column("_label", label)
-    groups = groups.sort_by([(measure, "descending"), ("_label", "ascending"), ("_key", "ascending")])
+    order = [(measure, "descending"), ("_label", "ascending")] * (measure != "_key")
+    groups = groups.sort_by([*order, ("_key", "ascending")])
     measures = [name for name in groups.column_names if not name.startswith("_")]
     key_name = selection.key_name if selection.key_name not in measures else f"by_{selection.key_name}"
     table = groups.select(["_label", *measures]).rename_columns([key_name, *measures])
     result = table.to_pandas()
     if "people" in measures:
         result["people"] = result["people"].astype(pd.Int64Dtype())
-    variables = selection.view.manifest["variables"]
-    shown = [name for name in variables if name == variable or name in selection.mentioned()]
     result.attrs = {
         "ungrouped_fixes": ungrouped,
         "region_ids": groups["_key"].to_pylist() if regions else None,
-        "variables": {name: variables[name] for name in shown},
+        "variables": selection.variables(variable),
     }
+    if min_people is not None:
+        result.attrs["safe_keys"] = [] if selection.precision else groups["_key"].to_pylist()
     return result

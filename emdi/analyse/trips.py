@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 DWELL = "_dwell_us"
-DEFAULT_MAX_DWELL = "15min"
 _BUCKET_ROWS = 1 << 21
 
 
@@ -170,7 +169,8 @@ def _dwell_us(order: np.ndarray, starts: np.ndarray, time_us: np.ndarray, most_u
     for person in range(len(starts) - 1):
         first = starts[person]
         for i in range(first + 1, starts[person + 1]):
-            if gap_us := at(time_us, i) - at(time_us, first):
+            gap_us = at(time_us, i) - at(time_us, first)
+            if gap_us > 0:
                 for same in range(first, i):
                     out[np.uintp(at(order, same))] = min(gap_us, most_us) / (i - first)
                 first = i

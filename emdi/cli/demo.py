@@ -27,6 +27,15 @@ def _demo(out: str = "emdi-demo", **engine: str) -> None:
         ["enrich", *inputs, "--timezone", "Europe/Rome", "--out", view, "--overwrite"],
         ["top", view, "-n", 5, "--where", "pm10 >= 24"],
         ["mean", view, "no2", "--where", "hour(local_time) between 7 and 9", "--by", "borough"],
+        ["exposure", view, "pm10", "--above", 25],
+        [
+            "report",
+            view,
+            "--out",
+            Path(out) / "report.html",
+            "--title",
+            "Who breathed how much PM10 in a synthetic city",
+        ],
     ]
     for command in commands:
         words = [*map(str, command), *(f"--{flag}={value}" for flag, value in engine.items())]

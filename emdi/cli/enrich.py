@@ -19,31 +19,7 @@ def register(commands: Any) -> None:
     add("--append", action="store_true", help="add to the view, skipping traces that it already holds")
     add_trace_flags(command)
     add_region_flags(command)
-    add = command.add_argument_group("environment").add_argument
-    add(
-        "--environment",
-        nargs="+",
-        action="extend",
-        metavar="PATH",
-        help="grids or stations; the first with a value wins",
-    )
-    add_grid_flags(add)
-    add("--static", action="store_true", help="the values hold at all times")
-    add("--max-time-gap", metavar="DURATION", help="how far an instant reaches, such as 90min (default: half a step)")
-    add = command.add_argument_group("stations and other tables of the environment").add_argument
-    add("--max-distance-km", type=float, metavar="KM", help="how far a station reaches (default: 10)")
-    add("--stations", metavar="FILE", help="the stations' coordinates, where the readings lack them")
-    add("--environment-timezone", metavar="ZONE", help="zone of station times that name none")
-    add("--environment-time-format", metavar="FORMAT", help="as --time-format")
-    add("--environment-encoding", metavar="NAME", help="default: that of --encoding")
-    add(
-        "--environment-columns",
-        action=Pairs,
-        metavar="ROLE=COLUMN",
-        help="site, time, lon, lat, variable, value, unit, start, end",
-    )
-    add("--environment-kind", choices=("grid", "stations"), help="what a table is, where EMDI guesses wrong")
-    add("--missing-value", dest="missing_values", action="append", metavar="TEXT", help="one more mark for no value")
+    add_environment_flags(command)
     add = command.add_argument_group("join").add_argument
     add(
         "--method",
@@ -82,6 +58,35 @@ def add_region_flags(command: Parser) -> None:
     add("--regions", nargs="+", action="extend", metavar="PATH", help="GeoJSON, shapefile, GeoPackage, GeoParquet, ...")
     add("--region-name", metavar="FIELD", help="the field with each region's name (default: name)")
     add("--region-layer", metavar="NAME", help="the layer, where a file has several")
+
+
+def add_environment_flags(command: Parser) -> None:
+    """Add `--environment`, and the flags that `environment_options` takes."""
+    add = command.add_argument_group("environment").add_argument
+    add(
+        "--environment",
+        nargs="+",
+        action="extend",
+        metavar="PATH",
+        help="grids or stations; the first with a value wins",
+    )
+    add_grid_flags(add)
+    add("--static", action="store_true", help="the values hold at all times")
+    add("--max-time-gap", metavar="DURATION", help="how far an instant reaches, such as 90min (default: half a step)")
+    add = command.add_argument_group("stations and other tables of the environment").add_argument
+    add("--max-distance-km", type=float, metavar="KM", help="how far a station reaches (default: 10)")
+    add("--stations", metavar="FILE", help="the stations' coordinates, where the readings lack them")
+    add("--environment-timezone", metavar="ZONE", help="zone of station times that name none")
+    add("--environment-time-format", metavar="FORMAT", help="as --time-format")
+    add("--environment-encoding", metavar="NAME", help="default: that of --encoding")
+    add(
+        "--environment-columns",
+        action=Pairs,
+        metavar="ROLE=COLUMN",
+        help="site, time, lon, lat, variable, value, unit, start, end",
+    )
+    add("--environment-kind", choices=("grid", "stations"), help="what a table is, where EMDI guesses wrong")
+    add("--missing-value", dest="missing_values", action="append", metavar="TEXT", help="one more mark for no value")
 
 
 def add_grid_flags(add: Any) -> None:

@@ -1,8 +1,9 @@
-"""`emdi top`, `emdi mean` and `emdi compare`."""
+"""`emdi top`, `emdi mean` and `emdi compare`, and what all commands on a view share."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import emdi
@@ -15,24 +16,30 @@ log = logging.getLogger("emdi")
 
 
 def register(commands: Any) -> None:
-    command = add_command(commands, "top", _top, needed=("view",))
-    command.add_argument("view", nargs="?", metavar="VIEW")
+    command = add_view_command(commands, "top", _top)
     command.add_argument("-n", type=int, metavar="N", help="how many rows (default: 10)")
-    _add_query_flags(command)
-    _add_goal_flags(command)
+    command.add_argument("--rank", choices=("fixes", "people", "person-hours"), help="default: fixes")
+    add_dwell_flag(command)
+    for ranking in (command, add_view_command(commands, "mean", _mean, "variable")):
+        ranking.add_argument("--min-fixes", type=int, metavar="N", help="leave out groups with fewer fixes")
+        add_query_flags(ranking)
+        _add_goal_flags(ranking)
+        add_export_flags(ranking)
 
-    command = add_command(commands, "mean", _mean, needed=("view", "variable"))
-    command.add_argument("view", nargs="?", metavar="VIEW")
-    command.add_argument("variable", nargs="?", metavar="VARIABLE")
-    _add_query_flags(command)
-    _add_goal_flags(command)
-
-    command = add_command(commands, "compare", _compare, needed=("view", "reference"))
-    command.add_argument("view", nargs="?", metavar="VIEW")
-    command.add_argument("reference", nargs="?", metavar="REFERENCE")
+    command = add_view_command(commands, "compare", _compare, "reference")
     command.add_argument("--variable", metavar="NAME", help="default: all that both views have")
     command.add_argument("-n", type=int, metavar="N", help="compare the reference's top N groups (default: all)")
-    _add_query_flags(command)
+    add_query_flags(command)
+
+
+def add_view_command(
+    commands: Any, name: str, run: Callable[..., None], *words: str, flags: Sequence[str] = ()
+) -> Parser:
+    """Add a command that takes a view and then these `words`, and needs these `flags`."""
+    command = add_command(commands, name, run, needed=("view", *words, *flags))
+    for word in ("view", *words):
+        command.add_argument(word, nargs="?", metavar=word.upper())
+    return command
 
 
 def _add_goal_flags(command: Parser) -> None:
@@ -42,13 +49,33 @@ def _add_goal_flags(command: Parser) -> None:
     add("--seed", type=int, metavar="N", help="picks the sample (default: 0)")
 
 
-def _add_query_flags(command: Parser) -> None:
+def add_query_flags(command: Parser, default: str = "region") -> None:
+    add = command.add_argument
+    add("--by", metavar="COLUMN", help=f"a column, a field of the regions, hour, weekday or SQL (default: {default})")
+    add("--precision", type=int, metavar="N", help="the size of the cells of --by geohash (default: the view's)")
+    add_filter_flags(command)
+
+
+def add_filter_flags(command: Parser) -> None:
     add = command.add_argument
     add("--where", metavar="EXPR", help='Spark SQL, such as "pm10 >= 24 and hour(local_time) < 9"')
-    add("--by", metavar="COLUMN", help="group by a column, a field of the regions or an expression (default: region)")
     add("--timezone", metavar="ZONE", help="zone of local_time (default: the view's)")
     add_format_flag(command)
     add_engine_flags(command)
+
+
+def add_dwell_flag(command: Parser) -> None:
+    command.add_argument("--max-dwell", metavar="DURATION", help="the most time that one fix weighs (default: 15min)")
+
+
+def add_privacy_flag(command: Any) -> None:
+    command.add_argument("--min-people", type=int, metavar="N", help="hide what rests on fewer people (default: 5)")
+
+
+def add_export_flags(command: Parser) -> None:
+    group = command.add_argument_group("export")
+    group.add_argument("--out", metavar="FILE", help="also write the result as a layer: .geojson or .parquet")
+    add_privacy_flag(group)
 
 
 def show(result: pd.DataFrame, style: str = "table") -> None:
@@ -62,14 +89,21 @@ def show(result: pd.DataFrame, style: str = "table") -> None:
         log.info("%s", note)
 
 
-def _top(view: str, style: str = "table", **options: Any) -> None:
-    """Rank regions by their fixes."""
-    show(emdi.open(view, **take_engine(options)).top(**options), style)
+def ask(method: str, view: str, style: str = "table", **options: Any) -> None:
+    """Show what one of the view's methods returns."""
+    if "min_people" in options and "out" not in options:
+        raise emdi.InputError("--min-people guards what --out writes. A table on the screen shows every group.")
+    show(getattr(emdi.open(view, **take_engine(options)), method)(**options), style)
 
 
-def _mean(view: str, style: str = "table", **options: Any) -> None:
+def _top(**options: Any) -> None:
+    """Rank regions by their fixes, people or person-hours."""
+    ask("top", **options)
+
+
+def _mean(**options: Any) -> None:
     """Average a variable per region."""
-    show(emdi.open(view, **take_engine(options)).mean(**options), style)
+    ask("mean", **options)
 
 
 def _compare(style: str = "table", **options: Any) -> None:

@@ -36,6 +36,7 @@ class Variable:
     conversion: str
     files: list[str]
     series: list[Series]
+    time_method: str = ""
 
     @property
     def cell_m(self) -> float | None:
@@ -180,6 +181,7 @@ def _variable(name: str, members: list[tuple[int, Piece]], select: Selection, op
         conversion="; ".join(dict.fromkeys(filter(None, (entry.conversion.note for entry in inputs)))),
         files=list(dict.fromkeys(entry.piece.label for entry in inputs)),
         series=build_series(inputs, name, options),
+        time_method=" ".join(dict.fromkeys(filter(None, (piece.quantity.time_method for piece in pieces)))),
     )
 
 

@@ -13,6 +13,7 @@ from emdi.errors import InputError, first_line
 from emdi.jit import inline, kernel
 
 EARTH_RADIUS_M = 6_371_008.8
+METRES_PER_DEGREE = EARTH_RADIUS_M * np.pi / 180
 _SINES, _COSINES = (function(np.radians(np.arange(1440) / 4)) for function in (np.sin, np.cos))
 
 
@@ -67,6 +68,11 @@ def point_coordinates(column: pa.Array, crs: Any) -> tuple[np.ndarray, np.ndarra
 def unit_vectors(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     """Place points on the unit sphere, where the straight distance ranks them as the great-circle distance does."""
     return _unit_vectors(np.asarray(lon, np.float64), np.asarray(lat, np.float64))
+
+
+def arc_m(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the great-circle distances between unit vectors."""
+    return 2 * EARTH_RADIUS_M * np.arcsin(np.minimum(np.linalg.norm(points - others, axis=-1) / 2, 1))
 
 
 @inline

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from emdi.collect.geometry import EARTH_RADIUS_M, unit_vectors
-from emdi.collect.periods import PERIODS
+from emdi.collect.periods import PERIODS, duration_us
 from emdi.errors import InputError, listing
 
 STATION_ROLES = ("site", "time", "lon", "lat", "variable", "value", "unit", "start", "end")
+Variables = str | Iterable[str] | Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,48 @@ class EnvironmentOptions:
             raise InputError(f"--environment-columns sets {listing(STATION_ROLES)}, not {listing(unknown)}.")
 
 
+def environment_options(
+    *,
+    variables: Variables | None = None,
+    units: Mapping[str, str] | None = None,
+    select: Mapping[str, str | float] | None = None,
+    period: str | None = None,
+    hour_ending: bool = False,
+    static: bool = False,
+    max_time_gap: str | None = None,
+    max_distance_km: float = 10.0,
+    stations: Any = None,
+    environment_kind: str | None = None,
+    environment_columns: Mapping[str, str | int] | None = None,
+    environment_timezone: str | None = None,
+    environment_time_format: str | None = None,
+    environment_encoding: str | None = None,
+    encoding: str = "utf-8",
+    missing_values: Iterable[str | float] = (),
+) -> EnvironmentOptions:
+    """Take the options under the names and in the forms that the API and the flags give them."""
+    if not isinstance(variables, Mapping):
+        parts = (text.partition("=") for text in ([variables] if isinstance(variables, str) else variables or ()))
+        pairs = tuple((source.strip(), name.strip() or None) for source, _, name in parts)
+    return EnvironmentOptions(
+        variables=tuple(variables.items()) if isinstance(variables, Mapping) else pairs,
+        units=dict(units or {}),
+        select={key: str(value) for key, value in (select or {}).items()},
+        period=period,
+        hour_ending=hour_ending,
+        static=static,
+        max_time_gap_us=None if max_time_gap is None else duration_us(max_time_gap, "--max-time-gap"),
+        max_distance_km=max_distance_km,
+        kind=environment_kind,
+        stations=stations,
+        timezone=environment_timezone,
+        time_format=environment_time_format,
+        columns=dict(environment_columns or {}),
+        missing_values=tuple(map(str, [missing_values] if isinstance(missing_values, str) else missing_values)),
+        encoding=environment_encoding or encoding,
+    )
+
+
 @dataclass(frozen=True)
 class Quantity:
     """A variable as its file describes it."""
@@ -57,6 +100,7 @@ class Quantity:
     long_name: str = ""
     standard_name: str = ""
     aliases: tuple[str, ...] = ()
+    time_method: str = ""  # how each value sums up its period, such as mean or maximum
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -114,6 +115,7 @@ def _piece(dataset: xr.Dataset, array: xr.DataArray, nodes: Nodes, space: tuple[
             long_name=str(attrs.get("long_name", "")),
             standard_name=str(attrs.get("standard_name", "")),
             aliases=tuple({attrs.get("GRIB_shortName", array.name)} - {array.name}),
+            time_method=" ".join(re.findall(r"time\w*: (\w+)", str(attrs.get("cell_methods", "")))),
         ),
         nodes=nodes,
         count=int(np.prod(list(outer.values()))),

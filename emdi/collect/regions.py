@@ -78,10 +78,10 @@ def read_regions(
     if (vertices := sum(int(shapely.get_num_coordinates(one.shapes).sum()) for one in layers)) > MAX_VERTICES:
         raise InputError(f"The regions have {vertices:,} vertices; the limit is {MAX_VERTICES:,}. Simplify them.")
     name_fields = [name_field_of(one, name_field) if named else None for one in layers]
-    labels = pa.concat_arrays([_labels(one, field) for one, field in zip(layers, name_fields, strict=True)])
+    labels = pa.concat_arrays([labels_of(one, field) for one, field in zip(layers, name_fields, strict=True)])
     unnamed = pc.binary_join_element_wise("region", pa.array(np.arange(len(labels))).cast(pa.string()), " ")
     labels = pc.coalesce(labels, unnamed)
-    shapes = np.concatenate([_in_degrees(one) for one in layers])
+    shapes = np.concatenate([in_degrees(one) for one in layers])
     invalid = ~shapely.is_valid(shapes) & ~shapely.is_missing(shapes)
     shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
     shapes = _wrapped(_polygons_only(shapes))
@@ -112,7 +112,7 @@ def read_layers(inputs: list[Any], layer: str | None) -> list[Layer]:
     return list(layers.values())
 
 
-def name_field_of(layer: Layer, wanted: str | None) -> str | None:
+def name_field_of(layer: Layer, wanted: str | None, flag: str = "--region-name") -> str | None:
     fields = layer.fields.column_names
     for key in (str, names.plain):
         if found := [field for field in fields if key(field) == key(wanted or "name")]:
@@ -121,7 +121,7 @@ def name_field_of(layer: Layer, wanted: str | None) -> str | None:
         return fields[0] if fields else None
     examples = [f"{field} ({layer.fields[field][0]})" if len(layer.shapes) else field for field in fields]
     problem = f"has no field {wanted!r}" if wanted else "has no field called name"
-    raise InputError(f"{layer.label} {problem}. Choose with --region-name from its fields: {listing(examples)}.")
+    raise InputError(f"{layer.label} {problem}. Choose with {flag} from its fields: {listing(examples)}.")
 
 
 def _read_file(file: paths.Location, layer: str | None) -> Layer:
@@ -196,7 +196,7 @@ def _layer(label: str, table: pa.Table, column: str, crs: Any) -> Layer:
     return Layer(label, table.drop_columns(column), shapes, crs)
 
 
-def _labels(layer: Layer, field: str | None) -> pa.Array:
+def labels_of(layer: Layer, field: str | None) -> pa.Array:
     if field is None:
         return pa.nulls(len(layer.shapes), pa.string())
     column = layer.fields[field].combine_chunks()
@@ -206,7 +206,7 @@ def _labels(layer: Layer, field: str | None) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _in_degrees(layer: Layer) -> np.ndarray:
+def in_degrees(layer: Layer) -> np.ndarray:
     if layer.crs is None or is_wgs84(layer.crs):
         west, south, east, north = shapely.total_bounds(layer.shapes) if len(layer.shapes) else (0, 0, 0, 0)
         if west < -360 or east > 360.001 or south < -90.001 or north > 90.001:

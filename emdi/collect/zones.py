@@ -76,6 +76,12 @@ def to_clock(instant_us: np.ndarray, zone: str) -> np.ndarray:
     return pd.DatetimeIndex(distinct.astype("M8[us]"), tz=UTC).tz_convert(tz(zone)).tz_localize(None).asi8[index]
 
 
+def offsets_s(zone: str, first_year: int, last_year: int) -> tuple[list[int], list[int]]:
+    """Return the instants at which a zone's clocks changed in these years, and its offsets around them."""
+    changes = [change for year in range(first_year, last_year + 1) for change in _changes(zone, year)]
+    return [at_s for at_s, _, _ in changes], [_offset_s(zone, _year_start_s(first_year)), *(c[2] for c in changes)]
+
+
 def iso(instant_us: int) -> str:
     """Spell an instant for a message, in UTC."""
     return _moment(int(instant_us) // SECOND_US).strftime("%Y-%m-%d %H:%M")

@@ -49,3 +49,29 @@ def encode(lon: np.ndarray, lat: np.ndarray, precision: int) -> pa.Array:
     offsets = np.arange(0, (len(lon) + 1) * precision, precision, dtype=np.int32)
     characters = _characters(codes(lon, lat, precision), precision)
     return pa.Array.from_buffers(pa.string(), len(lon), [None, pa.py_buffer(offsets), pa.py_buffer(characters.ravel())])
+
+
+def _bits(precision: int) -> tuple[int, int]:
+    return (5 * precision + 1) // 2, 5 * precision // 2
+
+
+def cell_sql(precision: int) -> str:
+    """Number each fix's cell in Spark SQL, by row and then column, with the arithmetic of `cell`."""
+    across, up = (1 << bits for bits in _bits(precision))
+    column = f"(floor(lon / 180 * {across // 2}) + {across // 2}) % {across}"
+    return f"least(floor(lat / 90 * {up // 2}) + {up // 2}, {up - 1}) * {across} + {column}"
+
+
+def cell_names(numbers: np.ndarray, precision: int) -> pa.Array:
+    """Return the geohashes of the cells that `cell_sql` numbered."""
+    across, up = (1 << bits for bits in _bits(precision))
+    return encode((numbers % across + 0.5) / across * 360 - 180, (numbers // across + 0.5) / up * 180 - 90, precision)
+
+
+def boxes(names: np.ndarray, precision: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the west, south, east and north edges of geohashes."""
+    digits = np.searchsorted(_ALPHABET, np.asarray(names, f"S{precision}").view(np.uint8)).reshape(-1, precision, 1)
+    bits = (digits >> np.arange(4, -1, -1) & 1).reshape(-1, 5 * precision)
+    lon, lat = (bits[:, axis::2] @ 0.5 ** np.arange(1, count + 1) for axis, count in enumerate(_bits(precision)))
+    wide, high = (0.5**count for count in _bits(precision))
+    return 360 * lon - 180, 180 * lat - 90, 360 * (lon + wide) - 180, 180 * (lat + high) - 90

@@ -16,12 +16,11 @@ from emdi.collect.regions import Regions
 from emdi.collect.series import GridSeries
 from emdi.collect.traces import Traces
 from emdi.errors import InputError, listing
-from emdi.join.axes import AxesLocator
 from emdi.join.cover import build_cover
 from emdi.join.geohash import MAX_PRECISION
 from emdi.join.job import Job, Share
 from emdi.join.layers import GridLayer, Layer, Locator, StationLayer
-from emdi.join.mesh import MeshLocator
+from emdi.join.lookup import grid_layer, locator_of
 from emdi.join.plan import Plan
 from emdi.join.sketch import STATISTICS, sketch_layer
 from emdi.join.tally import Marks
@@ -84,9 +83,8 @@ def prepare(
             elif isinstance(series, GridSeries):
                 nodes, load = series.nodes, series.load
                 if nodes.key not in locators:
-                    locators[nodes.key] = (AxesLocator if nodes.kind == "axes" else MeshLocator).build(nodes)
-                timing = series.start_us, series.end_us, series.stamp_us
-                layer = GridLayer(locators[nodes.key], len(nodes), *timing, linear=options.method == "linear")
+                    locators[nodes.key] = locator_of(nodes)
+                layer = grid_layer(series, locators[nodes.key], linear=options.method == "linear")
             else:
                 layers.append(StationLayer.build(series, max_distance_km, linear=options.method == "linear"))
                 continue

@@ -38,5 +38,7 @@ def as_parquet(table: pd.DataFrame, shapes: np.ndarray) -> bytes:
     """GeoParquet. The columns go over one by one, so that the frame's `attrs` stay behind."""
     columns = {name: pa.array(column) for name, column in table.items()}
     layer = pa.table({**columns, "geometry": pa.array(shapely.to_wkb(shapes), pa.binary())})
-    pq.write_table(layer.replace_schema_metadata(geo_metadata("geometry", "OGC:CRS84")), sink := pa.BufferOutputStream())
+    pq.write_table(
+        layer.replace_schema_metadata(geo_metadata("geometry", "OGC:CRS84")), sink := pa.BufferOutputStream()
+    )
     return sink.getvalue().to_pybytes()

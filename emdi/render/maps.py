@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import shapely
 
+from emdi.collect.geometry import METRES_PER_DEGREE
 from emdi.errors import InputError, listing
 from emdi.render import pages
 from emdi.render.files import as_parquet, write_file
@@ -80,12 +81,17 @@ def class_edges(values: np.ndarray, most: int) -> np.ndarray:
         for ladder in (np.outer(decades, [1, 2, 5]), np.outer(decades, [1, 3]), decades, decades[::2]):
             rungs = ladder.ravel()
             if len(inner := rungs[(rungs > start) & (rungs < high)]) < most:
-                return np.array([low, *inner, high])
+                return np.array([_rounded(low, np.floor), *inner, _rounded(high, np.ceil)])
     power = 10.0 ** np.floor(np.log10((high - low) / most))
     least = 1 if (values == values.round()).all() else 0
     steps = (step for step in power * np.array([1, 2, 5, 10, 20, 50]) if step >= least)
     step = next(step for step in steps if np.ceil(high / step) - np.floor(low / step) <= most)
     return np.arange(np.floor(low / step), np.ceil(high / step) + 1) * step
+
+
+def _rounded(value: float, direction: np.ufunc) -> float:
+    unit = 10.0 ** (np.floor(np.log10(value or 1)) - 1)
+    return direction(round(value / unit, 9)) * unit
 
 
 def spell_number(value: float, digits: int = 6) -> str:
@@ -158,7 +164,7 @@ class Frame:
         longer = max(east - west, north - south, 0.002)
         across, up = (max(span, 0.45 * longer) + 0.06 * longer for span in (east - west, north - south))
         scale = size / max(across, up)
-        metres = 111_195 * np.cos(np.radians(bounds[[1, 3]].mean())) / scale
+        metres = METRES_PER_DEGREE * np.cos(np.radians(bounds[[1, 3]].mean())) / scale
         corner = (west + east - across) / 2, (south + north + up) / 2
         return cls(*corner, scale, round(across * scale), round(up * scale), metres)
 
@@ -196,9 +202,9 @@ def strokes(shapes: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
 
 def name_spots(layer: Layer, placed: np.ndarray, frame: Frame) -> list[tuple[float, float, str]]:
     """Return where to write the names that have room."""
-    if layer.names is None or len(placed) > 60:
+    if layer.names is None or len(placed) > 100:
         return []
-    spots = []
+    spots, placed = [], shapely.clip_by_rect(placed, 0, 0, frame.width, frame.height)
     for shape, name in zip(placed, layer.table[layer.names].astype(str), strict=True):
         if shapely.area(shape) > 0:
             centre, edge = shapely.get_coordinates(shapely.maximum_inscribed_circle(shape, 10))

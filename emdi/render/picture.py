@@ -22,7 +22,8 @@ def as_png(layers: Sequence[Layer], title: str, notes: Sequence[str]) -> bytes:
     picture = figure(10, min(7.5 * frame.height / frame.width, 8) + 0.7 + 0.16 * len(lines))
     axes = picture.add_subplot(xlim=(0, frame.width), ylim=(frame.height, 0), aspect="equal", xticks=[], yticks=[])
     axes.spines[:].set_color("#cccccc")
-    keys = [key for order, layer in enumerate(layers) for key in _draw(axes, layer, frame, order)]
+    drawn = sorted(enumerate(layers), key=lambda entry: entry[1].is_context)
+    keys = [key for order, layer in drawn for key in _draw(axes, layer, frame, order)]
     length, distance = frame.scale_bar()
     axes.plot([200, 200 + length], [frame.height - 200] * 2, color="#222222", zorder=len(layers))
     axes.text(200, frame.height - 280, distance, fontsize=8, zorder=len(layers))

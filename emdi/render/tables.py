@@ -40,14 +40,16 @@ def _table(result: pd.DataFrame) -> str:
     columns = []
     for position, (name, series) in enumerate(result.items()):
         is_measure = position > 0 and series.dtype.kind in "fiu"
-        cells = [str(name), *(_cell(value, is_measure) for value in series.astype(object).where(series.notna(), "-"))]
+        is_float = is_measure and series.dtype.kind == "f"
+        places = next(n for n in range(5) if n == 4 or series.round(n).equals(series)) if is_float else None
+        cells = [str(name), *(_cell(value, places) for value in series.astype(object).where(series.notna(), "-"))]
         cells = [printable(cell).replace("\n", " ") for cell in cells]
         width = max(map(len, cells))
         columns.append([cell.rjust(width) if is_measure else cell.ljust(width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
-def _cell(value: Any, is_measure: bool) -> str:
-    if is_measure and isinstance(value, float):
-        return f"{value:.4f}" if 0.01 <= abs(value) < 1e7 else f"{value:.5g}"
+def _cell(value: Any, places: int | None) -> str:
+    if places is not None and isinstance(value, float):
+        return f"{value:.{places}f}" if value == 0 or 0.01 <= abs(value) < 1e7 else f"{value:.5g}"
     return _spell(value)

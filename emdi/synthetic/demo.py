@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -52,3 +53,23 @@ def write_demo(folder: Path) -> dict[str, Path]:
     ]
     files.write_grib(paths["pm10"], zip(stamps, city.air_ugm3(*np.meshgrid(lon, lat)) * 1e-9, strict=True), lon, lat)
     return paths
+
+
+def example_inputs(data: str | Path | None = None) -> dict[str, Any]:
+    """Return arguments for `enrich`: the demo's files, written to emdi-demo, or the paper's own from a folder."""
+    if data is None:
+        made = write_demo(Path("emdi-demo"))
+        return {
+            "traces": made["traces"],
+            "environment": made["pm10"],
+            "regions": made["regions"],
+            "timezone": "Europe/Rome",
+        }
+    return {
+        "traces": Path(data, "mobility/participact_20k.csv"),
+        "trace_format": "participact",
+        "environment": Path(data, "environment/urbansis_bologna_pm10_p90.nc"),
+        "variables": {"cEUPM10daily": "pm10"},
+        "regions": Path(data, "regions/bologna_quartieri_9.geojson"),
+        "region_name": "NOMEQUART",
+    }

@@ -50,7 +50,7 @@ class Request:
 
 
 def build(request: Request, destination: Destination | None, session: Callable[[], SparkSession]) -> Dataset:
-    if not (as_list(request.environment) or as_list(request.regions)):
+    if destination and not (as_list(request.environment) or as_list(request.regions)):
         raise InputError("There is nothing to add to the traces. Give --environment, --regions or both.")
     held = append.Held(Stored(destination.target, session)) if destination and destination.existing else None
     if held:

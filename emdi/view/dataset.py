@@ -66,6 +66,16 @@ class Dataset(ABC):
     def has_users(self) -> bool:
         return any(batch["user_columns"] for batch in self.manifest["batches"])
 
+    def need_users(self) -> None:
+        if not self.has_users:
+            raise InputError(
+                "This counts people, and the traces had no user column. Name it: enrich --columns user=..."
+            )
+
+    @property
+    def precision(self) -> int:
+        return self.manifest["options"]["join"]["precision"]
+
     @property
     def has_times(self) -> bool:
         return any("time" in batch["extent"] for batch in self.counted()["batches"])

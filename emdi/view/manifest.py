@@ -33,10 +33,14 @@ def describe(options: dict[str, Any], zone: str | None, regions: Regions | None,
         "format_version": FORMAT_VERSION,
         "options": json.loads(json.dumps(options)),
         "zone": zone,
-        "variables": {variable.name: _variable(variable) for variable in variables},
+        "variables": describe_variables(variables),
         "regions": regions and _regions(regions),
         "batches": [],
     }
+
+
+def describe_variables(variables: list[Variable]) -> dict[str, dict[str, Any]]:
+    return {variable.name: _variable(variable) for variable in variables}
 
 
 def _variable(variable: Variable) -> dict[str, Any]:

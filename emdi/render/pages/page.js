@@ -5,7 +5,7 @@ const box = map.viewBox.baseVal;
 const whole = { x: box.x, y: box.y, width: box.width, height: box.height };
 const unitsPerPixel = () => 1 / map.getScreenCTM().a;
 
-// Names, hatching, arrows and the scale bar keep their size on the screen.
+// Names, hatching and the scale bar keep their size on the screen.
 function rescale() {
   const pixel = unitsPerPixel();
   map.style.setProperty("--pixel", pixel);

@@ -1,4 +1,4 @@
-"""The Python API. The command and the jobs call these same functions."""
+"""The functions of the API: those that make or open a view, and those that need none or several."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from emdi import engine as engines
-from emdi.analyse import accuracy, qos, ranking
+from emdi.analyse import accuracy
 from emdi.analyse.query import Selection
+from emdi.api.view import View
 from emdi.collect import paths
 from emdi.collect.environment import open_environment
-from emdi.collect.model import EnvironmentOptions
+from emdi.collect.model import EnvironmentOptions, Variables, environment_options
 from emdi.collect.paths import PathLike
 from emdi.collect.periods import duration_us
 from emdi.collect.regions import read_regions
@@ -20,90 +21,16 @@ from emdi.collect.traces import TraceOptions, as_list, open_traces
 from emdi.errors import InputError
 from emdi.join.plan import RESERVED
 from emdi.join.prepare import JoinOptions
-from emdi.render.summary import summarise
 from emdi.view.build import Request, build
-from emdi.view.dataset import Dataset, Stored
+from emdi.view.dataset import Stored
 from emdi.view.store import Destination
 
 if TYPE_CHECKING:
     import pandas as pd
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import SparkSession
 
 Engine = Literal["embedded", "spark"]
 Period = Literal["instant", "hour", "day", "month", "year"]
-Variables = str | Iterable[str] | Mapping[str, str | None]
-
-
-class View:
-    """Fixes with their region and their air. Get one from `enrich` or `open`."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
-
-    def top(
-        self,
-        n: int = 10,
-        *,
-        where: str | None = None,
-        by: str | None = None,
-        timezone: str | None = None,
-        max_error: str | float | None = None,
-        deadline: str | float | None = None,
-        seed: int = 0,
-    ) -> pd.DataFrame:
-        """Rank the regions, or the groups of `by`, by their fixes. Columns: `region`, `fixes`, `people`.
-
-        With `max_error` ("1%") or `deadline` ("2s") the answer may come from a sample, and carries 95% intervals.
-        """
-        selection, goal = Selection(self._dataset, where, by, timezone), qos.Goal.of(max_error, deadline, seed)
-        return qos.top(selection, n, goal) if goal else ranking.top(selection, n)
-
-    def mean(
-        self,
-        variable: str,
-        *,
-        where: str | None = None,
-        by: str | None = None,
-        timezone: str | None = None,
-        max_error: str | float | None = None,
-        deadline: str | float | None = None,
-        seed: int = 0,
-    ) -> pd.DataFrame:
-        """Average a variable over the fixes that have a value. Columns: `region`, `mean`, `fixes`."""
-        selection, goal = Selection(self._dataset, where, by, timezone), qos.Goal.of(max_error, deadline, seed)
-        return qos.mean(selection, variable, goal) if goal else ranking.mean(selection, variable)
-
-    @property
-    def df(self) -> DataFrame:
-        """The rows as a Spark DataFrame."""
-        return self._dataset.frame(self._dataset.schema.names)
-
-    def to_pandas(self) -> pd.DataFrame:
-        """Return all rows in memory."""
-        return self._dataset.to_arrow().to_pandas()
-
-    def rejected(self) -> pd.DataFrame:
-        """Return the rows that are not in the view. Columns: `file`, `line`, `reason`, `row`."""
-        return self._dataset.rejected().to_pandas()
-
-    def regions(self) -> pd.DataFrame:
-        """Return each region's `region_id`, `region`, coarser levels and `geometry` (WKB)."""
-        if (table := self._dataset.regions(geometry=True)) is None:
-            raise InputError("This view has no regions.")
-        return table.to_pandas()
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        """What `_emdi.json` holds: options, variables and counts."""
-        return self._dataset.counted()
-
-    def summary(self) -> str:
-        """Say what was read, rejected and matched, and what each variable is."""
-        return summarise(self.metadata)
-
-    def __repr__(self) -> str:
-        place = self._dataset.folder if isinstance(self._dataset, Stored) else "not written"
-        return f"<emdi.View ({place}): {', '.join(self._dataset.schema.names)}>"
 
 
 def open(
@@ -174,22 +101,22 @@ def enrich(
         trace_options=TraceOptions(
             trace_format, dict(columns or {}), timezone, time_format, ignore_offset, encoding, max_accuracy_m
         ),
-        environment_options=EnvironmentOptions(
-            variables=_pairs(variables),
-            units=dict(units or {}),
-            select=_texts(select),
+        environment_options=environment_options(
+            variables=variables,
+            units=units,
+            select=select,
             period=period,
             hour_ending=hour_ending,
             static=static,
-            max_time_gap_us=None if max_time_gap is None else duration_us(max_time_gap, "--max-time-gap"),
+            max_time_gap=max_time_gap,
             max_distance_km=max_distance_km,
-            kind=environment_kind,
             stations=stations,
-            timezone=environment_timezone,
-            time_format=environment_time_format,
-            columns=dict(environment_columns or {}),
-            missing_values=tuple(map(str, [missing_values] if isinstance(missing_values, str) else missing_values)),
-            encoding=environment_encoding or encoding,
+            environment_kind=environment_kind,
+            environment_columns=environment_columns,
+            environment_timezone=environment_timezone,
+            environment_time_format=environment_time_format,
+            environment_encoding=environment_encoding or encoding,
+            missing_values=missing_values,
         ),
         join_options=JoinOptions(method, precision, sketch_stat),
         force=force,
@@ -211,13 +138,84 @@ def compare(
     where: str | None = None,
     by: str | None = None,
     timezone: str | None = None,
+    precision: int | None = None,
     engine: Engine | None = None,
     master: str | None = None,
 ) -> pd.DataFrame:
     """Measure a view against a reference, over the reference's top `n` groups or all: a row for each variable."""
     views = (one if isinstance(one, View) else open(one, engine=engine, master=master) for one in (view, reference))
-    first, second = (Selection(one._dataset, where, by, timezone) for one in views)
+    first, second = (Selection(one._dataset, where, by, timezone, precision) for one in views)
     return accuracy.compare(first, second, variable, n)
+
+
+def compare_maps(
+    view: View | PathLike,
+    other: View | PathLike | None = None,
+    *,
+    where: str | None = None,
+    other_where: str | None = None,
+    count: Literal["fixes", "people"] = "fixes",
+    by: str = "geohash",
+    precision: int | None = None,
+    timezone: str | None = None,
+    engine: Engine | None = None,
+    master: str | None = None,
+) -> pd.DataFrame:
+    """Return the Earth Mover's Distance, `emd_m`, between two views, two filters on one, or layers that `map` wrote."""
+    from emdi.analyse import density
+
+    if other is None and other_where is None:
+        raise InputError("There is one map only. Give a second view or layer, or --other-where.")
+    masses = []
+    for side, condition in ((view, where), (view if other is None else other, other_where or where)):
+        if isinstance(side, View) or paths.locate(side).is_folder():
+            opened = side if isinstance(side, View) else open(side, engine=engine, master=master)
+            selection = opened._areas(condition, by, timezone, precision)
+            precision = selection.precision  # both maps get the cells of the first
+            masses.append(density.masses_of_view(selection, count))
+        elif condition:
+            raise InputError(f"{side} is a finished layer, so no filter applies to it. Give the view.")
+        else:
+            masses.append(density.masses_of_layer(side, count))
+    return density.earth_movers(*masses)
+
+
+def limits(
+    view: View | PathLike | None = None,
+    *,
+    environment: Any = None,
+    regions: Any = None,
+    region_name: str | None = None,
+    region_layer: str | None = None,
+    standards: str | Sequence[str] = (),
+    where: str | None = None,
+    by: str | None = None,
+    timezone: str | None = None,
+    yearly_means: bool = False,
+    out: PathLike | None = None,
+    engine: Engine | None = None,
+    master: str | None = None,
+    **environment_keywords: Any,
+) -> pd.DataFrame:
+    """Judge regions against the WHO guidelines and the EU limits, from the environment's series and not from fixes.
+
+    The environment is read as by `enrich`. A view lends its regions, and the files and options that it was made with.
+    `where` filters the result's rows.
+    """
+    from emdi.analyse import compliance
+    from emdi.render import maps
+
+    if out is not None:
+        maps.check_suffix(out, maps.LAYER_SUFFIXES)
+    dataset = None if view is None else (view if isinstance(view, View) else open(view))._dataset
+    found = compliance.gather(dataset, environment, regions, region_name, region_layer, environment_keywords)
+    wanted = [standards] if isinstance(standards, str) else standards
+    result, shapes = compliance.assess(found, wanted, by, timezone, yearly_means=yearly_means)
+    if where:
+        result = compliance.narrowed(engines.session(engine, master), result, where)
+    if out is not None:
+        maps.write_map(out, [maps.Layer(result.drop(columns="_area"), shapes[result["_area"].to_numpy()])])
+    return result.drop(columns="_area")
 
 
 def inspect(
@@ -255,7 +253,9 @@ def convert(
 
     if bbox is not None and len(bbox) != 4:
         raise InputError("--bbox is four numbers: west,south,east,north.")
-    options = EnvironmentOptions(_pairs(variables), dict(units or {}), _texts(select), period, hour_ending)
+    options = environment_options(
+        variables=variables, units=units, select=select, period=period, hour_ending=hour_ending
+    )
     found = open_environment(as_list(environment), options, (*RESERVED, "time_end"))
 
     def run(count: int, work: Callable[[int], int]) -> list[int]:
@@ -295,14 +295,3 @@ def fetch(
     return fetch_areas(
         source, footprint(opened, shapes), Path(out or source), names, url=url, dry_run=dry_run, **limits
     )
-
-
-def _texts(values: Mapping[str, str | float] | None) -> dict[str, str]:
-    return {key: str(value) for key, value in (values or {}).items()}
-
-
-def _pairs(variables: Variables | None) -> tuple[tuple[str, str | None], ...]:
-    if isinstance(variables, Mapping):
-        return tuple(variables.items())
-    parts = (text.partition("=") for text in ([variables] if isinstance(variables, str) else variables or ()))
-    return tuple((source.strip(), name.strip() or None) for source, _, name in parts)

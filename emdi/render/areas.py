@@ -1,0 +1,167 @@
+"""A result by region or cell as a map: the layers, and the words that go with them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from emdi.analyse import areas
+from emdi.analyse.privacy import hidden_label
+from emdi.analyse.query import Selection
+from emdi.errors import InputError
+from emdi.render import maps
+from emdi.render.maps import Layer
+from emdi.render.plots import AIR_RAMP, AMOUNT_RAMP
+from emdi.render.summary import describe_variable
+
+if TYPE_CHECKING:
+    from emdi.collect.paths import PathLike
+
+AMOUNTS = {"fixes": "Fixes", "people": "People", "person_hours": "Person-hours"}
+_POLLUTANTS = {"pm10": "PM10", "pm2p5": "PM2.5", "no2": "NO₂", "o3": "O₃", "so2": "SO₂", "co": "CO"}
+
+
+@dataclass(frozen=True)
+class Page:
+    """A map or a report. It shows itself in a notebook."""
+
+    _render: Callable[[], str]
+    table: pd.DataFrame  # the numbers drawn
+
+    @functools.cached_property
+    def html(self) -> str:
+        return self._render()
+
+    def _repr_html_(self) -> str:
+        style = "width: 100%; height: 720px; border: 0; background: white"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+
+    def __repr__(self) -> str:
+        return f"<emdi page of {len(self.table):,} areas>"
+
+
+def name_and_unit(selection: Selection, variable: str) -> tuple[str, str]:
+    details = selection.view.manifest["variables"].get(variable, {})
+    return _POLLUTANTS.get(variable, variable), details.get("unit") or ""
+
+
+def area_noun(selection: Selection) -> str:
+    return "cell" if selection.precision else selection.key_name
+
+
+def area_table(selection: Selection, result: pd.DataFrame, min_people: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """Put a result's rows in the order of the areas, so that no rank tells of a hidden value, and add those hidden."""
+    labels, shapes, rows = areas.areas_of(selection, result)
+    numbers = result.iloc[:, 1:].set_axis(rows)
+    numbers = numbers.astype({name: "Int64" for name, kind in numbers.dtypes.items() if kind.kind == "i"})
+    table = labels.join(numbers)
+    table["hidden"] = bool(min_people and not selection.precision) & ~labels.iloc[:, -1].isin(result.attrs["safe_keys"])
+    table.attrs = {}
+    return table, shapes
+
+
+def export(selection: Selection, result: pd.DataFrame, min_people: int, out: PathLike) -> None:
+    table, shapes = area_table(selection, result, min_people)
+    kept = (table["hidden"] | table["fixes"].notna()).to_numpy()
+    maps.write_map(out, [Layer(table[kept], shapes[kept])])
+
+
+def export_rows(selection: Selection, result: pd.DataFrame, min_people: int, out: PathLike) -> pd.DataFrame:
+    """Export a user's own query. Only a count of people in it can say what its numbers rest on."""
+    if (regions := selection.view.regions(geometry=True)) is None or "region_id" not in result:
+        raise InputError("To be exported, the query must return region_id, from a view that has regions.")
+    if "user" in map(str.lower, result.columns):
+        raise InputError("An exported layer holds no user ids. Leave user out of the query's result.")
+    if min_people and ("people" not in result or result["people"].dtype.kind not in "iu"):
+        raise InputError(
+            f"Each exported row must rest on {min_people} people. Add count(distinct user) as people to the query."
+        )
+    is_kept = result["region_id"].isin(range(len(regions))) & (result["people"] >= min_people if min_people else True)
+    rows = result[is_kept.fillna(False)].sort_values("region_id", kind="stable", ignore_index=True)
+    maps.write_map(out, [Layer(rows, areas.dissolved(regions, None)[1][rows["region_id"].to_numpy(int)])])
+    return rows
+
+
+def layers_of(
+    selection: Selection, result: pd.DataFrame, value: str, variable: str | None, min_people: int
+) -> list[Layer]:
+    """Return the layers that colour the areas by one column of a result."""
+    table, shapes = area_table(selection, result, min_people)
+    if not min_people:
+        table = table.fillna({name: 0 for name in AMOUNTS if name in table and result[name].notna().all()})
+    name, unit = name_and_unit(selection, variable) if variable else ("", "")
+    coloured = Layer(
+        table,
+        shapes,
+        label=AMOUNTS.get(value) or f"Mean {name}" + f" ({unit})" * bool(unit),
+        value=value,
+        ramp=AMOUNT_RAMP if value in AMOUNTS else AIR_RAMP,
+        hidden_label=hidden_label(min_people),
+        units={"mean": unit},
+        names=None if selection.precision else table.columns[0],
+    )
+    if not selection.precision:
+        return [coloured]
+    # A hatched cell would say that someone was there, so all that lies between the cells is hatched alike.
+    world = Layer(
+        pd.DataFrame({"hidden": [True]}),
+        np.array([_around(shapes)]),
+        hidden_label=coloured.hidden_label,
+        is_context=True,
+    )
+    layers = [world, coloured] if min_people else [coloured]
+    if (regions := selection.view.regions(geometry=True)) is not None:
+        labels, outlines = areas.dissolved(regions, None)
+        seen = shapely.intersects(outlines, _around(shapes))
+        layers.append(Layer(labels[seen], outlines[seen], colour=None, is_context=True, names="region"))
+    return layers
+
+
+def _around(shapes: np.ndarray) -> shapely.Polygon:
+    if not len(shapes):
+        return shapely.box(-180, -85, 180, 85)
+    west, south, east, north = shapely.total_bounds(shapes)
+    margin = 1.5 * max(east - west, north - south, 0.01)
+    return shapely.box(west - margin, max(south - margin, -85), east + margin, min(north + margin, 85))
+
+
+def describe_filter(selection: Selection) -> str | None:
+    """Quote the filter, unless it names the user or another column of the input, whose values may identify someone."""
+    if not selection.where:
+        return None
+    public = {"time", "local_time", "region", "region_id", *selection.levels}
+    public.update(name + end for name in selection.view.manifest["variables"] for end in ("", "_status"))
+    named = selection.mentioned(selection.where)
+    if public.issuperset(named) and not re.search(r"--|/\*", selection.where):
+        return f"Only fixes where {selection.where}."
+    return f"Only fixes that pass a filter on {', '.join(named)}."
+
+
+def draw(
+    selection: Selection,
+    result: pd.DataFrame,
+    value: str,
+    variable: str | None,
+    min_people: int,
+    title: str | None,
+    out: PathLike | None,
+) -> Page:
+    if not selection.view.has_users:
+        result = result.drop(columns="people", errors="ignore")
+    layers = layers_of(selection, result, value, variable, min_people)
+    coloured = next(layer for layer in layers if layer.value)
+    notes = [*filter(None, [describe_filter(selection)]), *(f"{note}." for note in result.attrs.get("notes", ()))]
+    notes += [f"{name}: {describe_variable(details)}." for name, details in result.attrs["variables"].items()]
+    notes += [f"Every number rests on at least {min_people} people."] * (min_people > 1)
+    title = title or f"{coloured.label} per {area_noun(selection)}"
+    if out is not None:
+        maps.write_map(out, layers, title=title, notes=notes)
+    return Page(lambda: maps.as_html(layers, title, notes), coloured.table)
