@@ -60,7 +60,7 @@ def _run(tool: str, case: Case, inputs: dict[str, Any]) -> tuple[dict[str, float
             command = [EMDI, "enrich", *enrich_flags(inputs)]
         else:
             command.append(1)
-        while len(runs) < 2 or (len(runs) <= _RUNS and sum(run.wall_s for run in runs) < 40):
+        while len(runs) < 2 or (len(runs) <= _RUNS and sum(run.wall_s for run in runs) < 20):
             shutil.rmtree(inputs["out"], ignore_errors=True)
             runs.append(measure(command))
         times_s = [run.wall_s for run in runs]

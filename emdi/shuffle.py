@@ -76,7 +76,8 @@ def _through_engine(
             yield pa.record_batch([[bucket], [sink.getvalue().to_pybytes()]], schema=_PACKED)
 
     def unpack(packed: Batches) -> Batches:
-        held, pieces = -1, []
+        held = -1
+        pieces: list[pa.RecordBatch] = []
         for batch in packed:
             for bucket, piece in zip(batch["bucket"].to_pylist(), batch["piece"], strict=True):
                 if bucket != held and pieces:

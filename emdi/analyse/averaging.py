@@ -95,8 +95,8 @@ class Year:
         months = np.arange(np.datetime64(f"{self.year:04}-01"), np.datetime64(f"{self.year + 1:04}-02")).astype("M8[D]")
         starts = (months - months[0]).astype(np.int64)
         by_month = _sums(np.nan_to_num(maxima), starts), _sums(1.0 * ~np.isnan(maxima), starts)
-        total, count = (sum(np.roll(part, shift, axis=0) for shift in range(6)) for part in by_month)
-        return np.fmax.reduce(_divided(total, count), keepdims=True), capture
+        total, count = (np.sum([np.roll(part, shift, axis=0) for shift in range(6)], axis=0) for part in by_month)
+        return np.fmax.reduce(_divided(total, count))[None], capture
 
 
 def _sums(values: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -180,7 +180,7 @@ def _verdicts(pairs: pd.DataFrame, is_grid: bool, reason: str | None) -> pd.Data
         f"under {MIN_AREA_SHARE:.0%} of the area has enough values",
         f"values for under {MIN_CAPTURE:.0%} of the year",
     )
-    verdict = np.where(worst["over"], "exceeded", np.where(is_met, "met", None))  # type: ignore[call-overload]
+    verdict = pd.Series("met", worst.index).where(is_met).mask(worst["over"], "exceeded")
     columns = {
         "worst": significant(shown.groupby("area")["level"].max().to_numpy()),
         "area_mean": significant(mean.to_numpy()),
@@ -188,6 +188,6 @@ def _verdicts(pairs: pd.DataFrame, is_grid: bool, reason: str | None) -> pd.Data
         "capture": worst["capture"].round(4),
         "sites": pairs.groupby("area").size(),
         "verdict": verdict,
-        "reason": np.where(pd.isna(verdict), reason or gap, None),  # type: ignore[arg-type]
+        "reason": pd.Series(reason or gap, worst.index).where(verdict.isna()),
     }
     return pd.DataFrame(columns).reset_index()

@@ -43,7 +43,7 @@ def overview(selection: Selection, variable: str | None, max_dwell: str, min_peo
     view, most_us = selection.view, exposure.cap_us(max_dwell)
     name = ranking.numeric_column(selection, variable) if variable else next(iter(view.manifest["variables"]), None)
     zone, follows = selection.timezone or view.zone(), trips.can_follow(view)
-    columns = [*[name] * bool(name), *["_person"] * view.has_users, "time"]
+    columns = [*([name] if name else []), *["_person"] * view.has_users, "time"]
     queries = _Queries(replace(selection, timezone=zone or "UTC"), name, columns, follows, min_people)
     with exposure.weighed(selection, columns, most_us) if follows else nullcontext(view.run) as run:
         by_area = queries.by_area(run)
@@ -76,7 +76,7 @@ def overview(selection: Selection, variable: str | None, max_dwell: str, min_peo
 class _Queries:
     selection: Selection
     variable: str | None
-    columns: list
+    columns: list[str]
     follows: bool
     min_people: int
 

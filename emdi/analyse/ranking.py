@@ -34,6 +34,9 @@ def top(
     def query(fixes: DataFrame, key: Column) -> DataFrame:
         from pyspark.sql import functions as sql
 
+        if selection.by is None and has_users:  # over few groups, the engine's distinct count is the quicker
+            counts = sql.count("*").alias("fixes"), sql.count_distinct("_person").alias("people")
+            return fixes.groupBy(key.alias("_key")).agg(*counts)
         groups = counted(fixes, {"_key": key}, has_users=has_users)
         if n is None or selection.by is None or selection.precision or selection.clock_part or min_people is not None:
             return groups  # ties need their names, and privacy all the groups

@@ -107,22 +107,36 @@ def layers_of(
         hidden_label=hidden_label(min_people),
         units={"mean": unit},
         names=None if selection.precision else table.columns[0],
+        in_frame=_bulk(selection, shapes) if selection.precision else None,
     )
     if not selection.precision:
         return [coloured]
     # A hatched cell would say that someone was there, so all that lies between the cells is hatched alike.
     world = Layer(
         pd.DataFrame({"hidden": [True]}),
-        np.array([_around(shapes)]),
+        np.array([_around(coloured.framed)]),
         hidden_label=coloured.hidden_label,
         is_context=True,
     )
     layers = [world, coloured] if min_people else [coloured]
     if (regions := selection.view.regions(geometry=True)) is not None:
         labels, outlines = areas.dissolved(regions, None)
-        seen = shapely.intersects(outlines, _around(shapes))
+        seen = shapely.intersects(outlines, _around(coloured.framed))
         layers.append(Layer(labels[seen], outlines[seen], colour=None, is_context=True, names="region"))
     return layers
+
+
+def _bulk(selection: Selection, cells: np.ndarray) -> np.ndarray:
+    """Pick the cells around the regions, or all but the strays, since one far cell would shrink a city to a dot."""
+    if (regions := selection.view.manifest["regions"]) and (
+        near := shapely.intersects(cells, shapely.box(*regions["bounds"]))
+    ).any():
+        return near
+    if not len(cells):
+        return np.zeros(0, bool)
+    corners = shapely.bounds(cells)[:, :2]
+    distance = np.hypot(*(corners - np.median(corners, axis=0)).T)
+    return distance <= 10 * np.quantile(distance, 0.8)
 
 
 def _around(shapes: np.ndarray) -> shapely.Polygon:
@@ -161,6 +175,8 @@ def draw(
     notes = [*filter(None, [describe_filter(selection)]), *(f"{note}." for note in result.attrs.get("notes", ()))]
     notes += [f"{name}: {describe_variable(details)}." for name, details in result.attrs["variables"].items()]
     notes += [f"Every number rests on at least {min_people} people."] * (min_people > 1)
+    if beyond := len(coloured.shapes) - len(coloured.framed):
+        notes.append(f"The frame is set without {beyond:,} outlying cells. An exported layer has them all.")
     title = title or f"{coloured.label} per {area_noun(selection)}"
     if out is not None:
         maps.write_map(out, layers, title=title, notes=notes)

@@ -46,10 +46,15 @@ class Layer:
     is_context: bool = False  # a backdrop: it has no tooltips, does not set the extent, and is not exported
     units: dict[str, str] = field(default_factory=dict)  # by column, for tooltips
     names: str | None = None  # a column whose text is written on the shapes, where they are few
+    in_frame: np.ndarray | None = None  # the shapes that set the extent; by default all
 
     @property
     def hidden(self) -> np.ndarray:
         return self.table["hidden"].to_numpy(bool) if "hidden" in self.table else np.zeros(len(self.shapes), bool)
+
+    @property
+    def framed(self) -> np.ndarray:
+        return self.shapes if self.in_frame is None else self.shapes[self.in_frame]
 
     def paint(self) -> tuple[list[str | None], list[tuple[str, str]]]:
         """Return each shape's colour, and the legend as pairs of colour and text."""
@@ -157,7 +162,7 @@ class Frame:
     def around(cls, layers: Sequence[Layer], size: int = 10_000) -> Frame:
         if (count := sum(len(layer.shapes) for layer in layers)) > MAX_SHAPES:
             raise InputError(f"A map can show {MAX_SHAPES:,} shapes, not {count:,}. Use larger cells, or --where.")
-        groups = [layer.shapes for layer in layers if not layer.is_context], [layer.shapes for layer in layers]
+        groups = [layer.framed for layer in layers if not layer.is_context], [layer.shapes for layer in layers]
         found = (shapely.total_bounds([None, *(shape for shapes in group for shape in shapes)]) for group in groups)
         bounds = next((box for box in found if not np.isnan(box).any()), np.array([-180, -60, 180, 75]))
         (west, south), (east, north) = _mercator(bounds.reshape(2, 2))

@@ -13,7 +13,7 @@ import shapely
 from emdi.render.maps import Frame, Layer, name_spots, strokes
 from emdi.render.plots import figure, literal
 
-_HIDDEN = {"facecolor": "#f0f0f0", "edgecolor": "#b0b0b0", "hatch": "///", "linewidth": 0.4}
+_HIDDEN: dict[str, Any] = {"facecolor": "#f0f0f0", "edgecolor": "#b0b0b0", "hatch": "///", "linewidth": 0.4}
 
 
 def as_png(layers: Sequence[Layer], title: str, notes: Sequence[str]) -> bytes:
@@ -42,7 +42,7 @@ def _draw(axes: Any, layer: Layer, frame: Frame, order: int) -> list[Any]:
 
     placed, (paint, legend) = frame.place(layer.shapes), layer.paint()
     colours = np.array([colour or "none" for colour in paint], object)
-    outlines: dict[int, list[Any]] = {}
+    outlines: dict[Any, list[Any]] = {}
     for corners, owner in zip(*strokes(placed), strict=True):
         outlines.setdefault(owner, []).append(path.Path(corners))
     kind, width = shapely.get_dimensions(placed), 0.75 * layer.width_px

@@ -69,7 +69,7 @@ def _rows(ranked: pd.DataFrame, value: str, amount: str) -> list[dict[str, Any]]
 
 
 def _day(day: np.datetime64) -> str:
-    return f"{day.item().day} {day.item():%B %Y}"
+    return f"{pd.Timestamp(day):%-d %B %Y}"
 
 
 def _period(found: Overview) -> str | None:

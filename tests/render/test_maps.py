@@ -151,3 +151,13 @@ def test_classes_hold_every_value():
         assert (
             edges[0] <= values.min() + 1e-9 * abs(values.min()) and values.max() - 1e-9 * abs(values.max()) <= edges[-1]
         )
+
+
+def test_a_stray_does_not_shrink_the_city():
+    city = [(11.3 + i / 100, 44.5) for i in range(10)]
+    pages = (
+        emdi.enrich(fixes(*points), grid(5, lon=(0, 179))).map(min_people=0)
+        for points in (city, [*city, (139.7, 44.5)])
+    )
+    alone, with_stray = (re.search(r'viewBox="[^"]*" data-metres="[^"]*"', page.html)[0] for page in pages)
+    assert alone == with_stray
