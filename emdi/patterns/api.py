@@ -109,8 +109,8 @@ def mine(
             own = read_regions(as_list(regions), region_name, region_layer, ())
             polygons = pa.table({"region": own.names, "geometry": pa.array(shapely.to_wkb(own.shapes), pa.binary())})
     else:
-        named = {"region_name": region_name, "region_layer": region_layer, "timezone": timezone}
-        view = emdi.enrich(traces, regions=regions, **named, **session, **inputs)
+        inputs |= {"region_name": region_name, "region_layer": region_layer, "timezone": timezone}
+        view = emdi.enrich(traces, regions=regions, **session, **inputs)
         polygons = view._dataset.regions(geometry=True)
     dataset, layout = view._dataset, Layout(cut, tiles, bbox, *_shapes(polygons))
     if out is None and not is_local(dataset.spark):

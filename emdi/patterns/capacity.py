@@ -21,9 +21,6 @@ _LARGEST = 1e6
 class Simulation:
     """`t_step_h` is the total time over the steps; `f_miss` the share of (node, step) not done when new data came."""
 
-    t_step_h: float
-    f_miss: float
-    keeps_pace: bool
     grid: str
     nodes: int
     sync: str
@@ -31,6 +28,9 @@ class Simulation:
     sigma: float
     steps: int
     seed: int | None
+    t_step_h: float
+    f_miss: float
+    keeps_pace: bool
 
 
 def finish_times_h(compute_h: np.ndarray, neighbours: Neighbours, sync: str) -> np.ndarray:
@@ -65,7 +65,7 @@ def draw_h(nodes: int, ratio: float, sigma: float, steps: int, seed: int) -> np.
 
 def simulate(grid: Grid, ratio: float, sigma: float, sync: str, steps: int, seed: int) -> Simulation:
     finish_h = finish_times_h(draw_h(len(grid), ratio, sigma, steps, seed), grid.neighbours, sync)
-    return Simulation(*pace(finish_h), str(grid), len(grid), sync, ratio, sigma, steps, seed)
+    return Simulation(str(grid), len(grid), sync, ratio, sigma, steps, seed, *pace(finish_h))
 
 
 def replay(
@@ -79,7 +79,7 @@ def replay(
     compute_h = measured_h[np.arange(steps) % len(measured_h)] * (ratio / measured_ratio)
     sigma = float(measured_h.std() / measured_h.mean())
     finish_h = finish_times_h(compute_h, neighbours, sync)
-    return Simulation(*pace(finish_h), label, len(neighbours), sync, ratio, sigma, steps, None)
+    return Simulation(label, len(neighbours), sync, ratio, sigma, steps, None, *pace(finish_h))
 
 
 def fewest_nodes(ratio: float, sigma: float, sync: str, steps: int, seed: int) -> Simulation:

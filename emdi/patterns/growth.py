@@ -8,6 +8,7 @@ before its start, so whoever holds a pattern can also tell whether it is closed.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,3 +75,11 @@ def grow(part: Part, seeds: np.ndarray, min_support: int, closed: bool) -> tuple
     return found, [
         Parcel(region, first, last, ordered[start:stop]) for region, first, last, start, stop in parcels.tolist()
     ]
+
+
+@functools.cache
+def load_kernels() -> None:
+    """Grow one trip across a border, so that loading the machine code counts in no job's time."""
+    visits = np.array([[0, -1, 1, 1, 1, 1, 0]], np.int32)
+    part = Part(visits, np.empty((1, 0)), 0, 0, np.arange(3), np.arange(2))
+    grow(part, roots(part, 0, 0, 1, 1), 1, True)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Sync = Literal["local", "global"]
 DEFAULT_SIGMA = 0.25
+_RATIOS = tuple(quarter / 4 for quarter in range(4, 49))
 
 
 def simulate(
@@ -57,7 +58,7 @@ def fewest_nodes(
 
 def sweep(
     grids: Sequence[str] = ("3x3", "4x4", "5x5"),
-    ratios: Sequence[float] = tuple(half / 2 for half in range(2, 25)),
+    ratios: Sequence[float] = _RATIOS,
     sigmas: Sequence[float] = (0.25, 0.5, 1.0),
     *,
     steps: int = DEFAULT_STEPS,

@@ -46,7 +46,9 @@ class Job:
     delay_s: float
 
     def __call__(self) -> Done:
-        start_s, found, parcels = time.perf_counter(), [], []
+        growth.load_kernels()
+        # CPU time, since it stands for a node of its own, and here the jobs may share cores.
+        start_s, found, parcels = time.thread_time(), [], []
         if self.delay_s:
             time.sleep(self.delay_s)
         for task in self.tasks:
@@ -55,7 +57,7 @@ class Job:
             patterns, handed = growth.grow(part, np.concatenate(seeds), self.min_support, self.closed)
             found.append(patterns)
             parcels += handed
-        return Done(found, parcels, time.perf_counter() - start_s)
+        return Done(found, parcels, time.thread_time() - start_s + self.delay_s)
 
 
 @dataclass(frozen=True)

@@ -235,5 +235,5 @@ def _arrange(
                 if region != last_region and noted[crossing & 4095] != crossing:  # drops most repeats
                     noted[crossing & 4095] = crossings[count] = crossing
                     count += 1
-            last, last_region = np.int64(row), region
+            last, last_region = cursor[region] - 1, region
     return visits, sums, starts, crossings[:count]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 DEFAULT_FLOWS = 2000
 CHART_SUFFIXES = (".png", ".svg", ".pdf")
+_MOST_LABELS = 150
 _FLOW_TITLE = "Frequent moves between cells"
 _DROPPED = {"too_fast": "at an impossible speed", "same_instant": "repeat an instant", "without_user": "have no user"}
 
@@ -81,7 +82,7 @@ def _flow_layers(result: Patterns, n: int) -> tuple[list[Layer], list[str]]:
     aside = along[:, ::-1] * [1, -1] / np.hypot(*along.T)[:, None] * 0.09 * 180 / 2 ** (5 * settings["precision"] // 2)
     arrows = shapely.linestrings(np.stack([start + 0.12 * along + aside, end - 0.12 * along + aside], axis=1))
     units = {name: details["unit"] or "" for name, details in manifest["variables"].items()}
-    layers = [Layer(shown, arrows, "Trips", "trips", AMOUNT_RAMP[2:], width_px=1.6, arrows=True, units=units)]
+    layers = [Layer(shown, arrows, "Trips", "trips", AMOUNT_RAMP[2:], width_px=2, arrows=True, units=units)]
     if (regions := result.regions()) is not None:
         outlines = shapely.from_wkb(regions["geometry"].to_numpy())
         layers.insert(0, Layer(regions.select(["region"]).to_pandas(), outlines, colour=None, is_context=True))
@@ -106,17 +107,12 @@ def write_timeline(result: Patterns, out: PathLike) -> None:
     jobs["taken_s"] = jobs["end_s"] - jobs["start_s"]
     for region, own in jobs.groupby("region_id"):
         axes.broken_barh(own[["start_s", "taken_s"]].to_numpy(), (region - 0.4, 0.8), facecolors=own["colour"])
-    has_room = (jobs["taken_s"] > jobs["end_s"].max() / 70) & step.notna() & (len(names) <= 50)
-    for job, number in zip(jobs[has_room].itertuples(), step[has_room], strict=True):
-        axes.text(
-            job.start_s + job.taken_s / 2,
-            job.region_id,
-            f"{number:.0f}",
-            ha="center",
-            va="center",
-            color="white",
-            fontsize=7,
+    for job in jobs.assign(number=step).dropna().itertuples() if len(jobs) <= _MOST_LABELS else ():
+        is_inside = job.taken_s > jobs["end_s"].max() / 70
+        x_s, side, colour = (
+            (job.start_s + job.taken_s / 2, "center", "white") if is_inside else (job.end_s, "left", "k")
         )
+        axes.text(x_s, job.region_id, f"{job.number:.0f}", ha=side, va="center", color=colour, fontsize=7)
     every = -(-len(names) // 50)
     axes.set_yticks(range(0, len(names), every), [literal(name) for name in names[::every]], fontsize=8)
     axes.set_title(

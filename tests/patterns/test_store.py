@@ -16,6 +16,7 @@ from emdi.patterns import store
 from tests.patterns.reference import START, as_dict, brute_force, cell, traces, wanderers
 from tests.processes import clean_environment, run
 from tests.support import write
+from tests.view.test_object_store import bucket  # noqa: F401
 
 FIXES = wanderers(20, hours=5)
 STORED = Path(__file__).with_name("format_1")
@@ -139,3 +140,12 @@ def test_a_killed_run_resumes(tmp_path):
     run(*words)
     assert as_dict(pd.read_parquet(out)) == brute_force(fixes, 3)[0]
     assert sorted(entry.name for entry in out.iterdir() if entry.is_dir()) == ["_rules"]
+
+
+@pytest.mark.slow
+def test_on_s3(bucket):  # noqa: F811
+    address = bucket[1]("patterns")
+    for layout in ({}, {"grid": "2x2"}):
+        result = mine(address, overwrite=True, **layout)
+        assert as_dict(result.to_pandas()) == brute_force(FIXES, 3)[0]
+    assert "hunter2" not in json.dumps(result.metadata) + repr(result)
