@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -22,7 +23,7 @@ from emdi.collect.names import Roles, plain
 from emdi.collect.rows import Table
 from emdi.collect.sheet import Sheet, read_sheet
 from emdi.collect.sites import SiteList
-from emdi.collect.times import Clock
+from emdi.collect.times import Clock, Times
 from emdi.errors import InputError
 
 _MAX_GRID_VALUES = 250_000_000
@@ -53,7 +54,7 @@ def is_header(row: list[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class _Column:
+class Column:
     """Where one variable's values are: a column, or those of its rows that name the variable."""
 
     quantity: Quantity
@@ -72,7 +73,24 @@ class _Stamps:
     notes: tuple[str, ...] = ()
 
 
-def read_readings(table: Table, options: EnvironmentOptions, sites: SiteList | None) -> list[Piece]:
+@dataclass(frozen=True)
+class Layout:
+    """A table without its captions, and the columns that say when and at which station."""
+
+    sheet: Sheet
+    roles: Roles
+    time: tuple[str, ...]  # the start, where there is an end
+    end: str | None
+    site: str | None
+    unit_row: dict[str, str]
+
+    @property
+    def labels(self) -> set[str | None]:
+        """The columns that hold no measurements, positions aside."""
+        return {*self.time, self.end, self.site, *(name for name in self.sheet.names if plain(name) in _NOT_MEASURED)}
+
+
+def read_layout(table: Table, options: EnvironmentOptions) -> Layout:
     sheet = read_sheet(table)
     if len(sheet.names) == 1:
         raise InputError(
@@ -84,25 +102,31 @@ def read_readings(table: Table, options: EnvironmentOptions, sites: SiteList | N
     start = roles.find("start") if end else None
     time = (start,) if start else roles.time(sheet.rows)
     sheet, unit_row = _without_captions(sheet, time)
-    site = roles.find("site", or_first=True)
+    return Layout(sheet, roles, time, end, roles.find("site", or_first=True), unit_row)
+
+
+def read_readings(table: Table, options: EnvironmentOptions, sites: SiteList | None) -> list[Piece]:
+    layout = read_layout(table, options)
+    sheet, roles, site = layout.sheet, layout.roles, layout.site
     position = _positions(sheet, roles, getattr(table, "schema", None))
-    used = {*time, end, site, roles.find("lon"), roles.find("lat")}
+    used = {*layout.labels, roles.find("lon"), roles.find("lat")}
     if position is None and sites is None:
         raise InputError(
             f"{sheet.label} has no columns of longitude and latitude. Give the stations' coordinates in a second file, "
             "--stations FILE, or name the columns: --environment-columns lon=...,lat=..."
         )
-    columns = list(_columns(sheet, roles, used, unit_row, options, sites if position is None and not site else None))
+    numeric = [name for name in sheet.names if name not in used and sheet.is_numeric(name)]
+    columns = list(columns_of(layout, numeric, options, sites.rows_of if sites and not (position or site) else None))
     if not columns:
         raise InputError(f"{sheet.label} has no column of numbers besides its place and time.")
     has_pollutant = any(units.pollutant_of(column.quantity.name) for column in columns)
     may_be_grid = position is not None and options.kind != "stations" and (not site or options.kind == "grid")
-    stamps = functools.cache(lambda zone: _stamps(sheet, time, end, zone, options))
+    stamps = functools.cache(lambda zone: _stamps(layout, zone, options))
     pieces: list[Piece] = []
     for column in columns:
         rows: Any = slice(None) if column.rows is None else column.rows
         part = sheet if column.rows is None else sheet.take(rows)
-        values = functools.partial(_values, part, column.name, options)
+        values = functools.partial(values_of, part, column.name, options)
         piece: Piece | None = None
         if may_be_grid and position:
             at = _select(stamps("UTC"), rows)
@@ -145,31 +169,26 @@ def _positions(sheet: Sheet, roles: Roles, schema: Any) -> tuple[np.ndarray, np.
     return None
 
 
-def _columns(
-    sheet: Sheet,
-    roles: Roles,
-    used: set[str | None],
-    unit_row: dict[str, str],
+def columns_of(
+    layout: Layout,
+    numeric: list[str],
     options: EnvironmentOptions,
-    sites_as_columns: SiteList | None,
-) -> Iterator[_Column]:
+    are_stations: Callable[[list[str]], Sequence[object]] | None,
+) -> Iterator[Column]:
+    """Find the variables among the `numeric` columns. `are_stations` tells which headers name a station instead."""
+    sheet, roles, unit_row = layout.sheet, layout.roles, layout.unit_row
     value, unit = roles.find("value", or_first=True), roles.find("unit", or_first=True)
     if value:
         yield from _long_columns(sheet, value, roles.find("variable", or_first=True), unit, unit_row, options)
         return
-    numeric = [n for n in sheet.names if n not in used and plain(n) not in _NOT_MEASURED and sheet.is_numeric(n)]
     headers = {name: units.name_and_unit(name) for name in numeric}
-    if sites_as_columns:
-        known = [
-            n
-            for n, rows in zip(numeric, sites_as_columns.rows_of([headers[n][0] for n in numeric]), strict=True)
-            if rows
-        ]
+    if are_stations:
+        known = list(compress(numeric, are_stations([headers[name][0] for name in numeric])))
         for name in numeric if known else ():
             # A column such as `v_SAN LAZZARO` holds that station's flags.
             if name in known or not any(station in name for station in known):
                 quantity = _unnamed(sheet, options, headers[name][1] or unit_row.get(name))
-                yield _Column(quantity, name, station=headers[name][0])
+                yield Column(quantity, name, station=headers[name][0])
         if known:
             return
     pollutants = [name for name in numeric if units.pollutant_of(headers[name][0])]
@@ -178,14 +197,14 @@ def _columns(
         own_unit = next((n for n in sheet.names if plain(n) in (plain(name) + "unit", plain(name) + "units")), None)
         unit_column = own_unit or (unit if name in pollutants or len(numeric) == 1 else None)
         if unit_column is None:
-            yield _Column(quantity, name)
+            yield Column(quantity, name)
             continue
         texts, index = sheet.groups(unit_column)
         filled = pc.is_valid(sheet.rows.column(name)).to_numpy(zero_copy_only=False)
         for number, text in enumerate(texts):
             if text or filled[index == number].any():
                 rows = np.flatnonzero(index == number) if len(texts) > 1 else None
-                yield _Column(replace(quantity, unit=quantity.unit if text in ("", "unknown") else text), name, rows)
+                yield Column(replace(quantity, unit=quantity.unit if text in ("", "unknown") else text), name, rows)
 
 
 def _long_columns(
@@ -195,7 +214,7 @@ def _long_columns(
     unit: str | None,
     unit_row: dict[str, str],
     options: EnvironmentOptions,
-) -> Iterator[_Column]:
+) -> Iterator[Column]:
     nothing = [""], np.zeros(len(sheet), np.int32)
     (labels, label_index), (unit_texts, unit_index) = (sheet.groups(n) if n else nothing for n in (variable, unit))
     group, first = distinct_rows(label_index, unit_index)
@@ -211,7 +230,7 @@ def _long_columns(
         if variable and not name:
             raise sheet.bad_cell(variable, row, "names no variable", "Correct or remove the row.")
         quantity = Quantity(name, stated) if variable else replace(_unnamed(sheet, options, stated), aliases=(value,))
-        yield _Column(quantity, value, np.flatnonzero(group == number) if len(first) > 1 else None)
+        yield Column(quantity, value, np.flatnonzero(group == number) if len(first) > 1 else None)
 
 
 def _unnamed(sheet: Sheet, options: EnvironmentOptions, unit: str | None) -> Quantity:
@@ -223,7 +242,7 @@ def _unnamed(sheet: Sheet, options: EnvironmentOptions, unit: str | None) -> Qua
     return Quantity(str(named.pop()) if len(named) == 1 else asked, unit or None, aliases=("value",))
 
 
-def _values(sheet: Sheet, name: str, options: EnvironmentOptions) -> np.ndarray:
+def values_of(sheet: Sheet, name: str, options: EnvironmentOptions) -> np.ndarray:
     values = sheet.values(name, options.missing_values)
     # The European Environment Agency flags invalid readings with -1 and -99.
     if flag := next((column for column in sheet.names if plain(column) == "validity"), None):
@@ -231,9 +250,28 @@ def _values(sheet: Sheet, name: str, options: EnvironmentOptions) -> np.ndarray:
     return values
 
 
-def _stamps(
-    sheet: Sheet, time: tuple[str, ...], end: str | None, zone: str | None, options: EnvironmentOptions
-) -> _Stamps:
+def read_times(
+    sheet: Sheet, columns: tuple[str, ...], zone: str | None, options: EnvironmentOptions
+) -> tuple[Clock, Times]:
+    """Read a time in every row."""
+    in_zone = "UTC" if names.says_utc(columns) else zone
+    clock = Clock(sheet.label, columns, in_zone, "--environment-timezone", options.time_format).settled(sheet.rows, [])
+    times = clock.read(sheet.rows)
+    if times.valid is not None:
+        raise sheet.bad_cell(columns[0], int(np.argmin(times.valid)), "is not a time", "Correct or remove the row.")
+    return clock, times
+
+
+def clock_notes(times: Times, label: str) -> tuple[str, ...]:
+    return tuple(
+        f"{times.counts[key]:,} stamps in {label} fall in an hour that the clocks {key}"
+        for key in ("skipped", "repeated")
+        if times.counts[key]
+    )
+
+
+def _stamps(layout: Layout, zone: str | None, options: EnvironmentOptions) -> _Stamps:
+    sheet, time, end = layout.sheet, layout.time, layout.end
     if not time or options.static:
         if not options.static and (dated := [n for n in sheet.names if re.search(r"date|time(?!zone)", plain(n))]):
             raise InputError(
@@ -241,26 +279,11 @@ def _stamps(
                 "or add --static if the values hold at all times."
             )
         return _Stamps()
-
-    def read(columns: tuple[str, ...]) -> tuple[Clock, Any]:
-        in_zone = "UTC" if names.says_utc(columns) else zone
-        clock = Clock(sheet.label, columns, in_zone, "--environment-timezone", options.time_format).settled(
-            sheet.rows, []
-        )
-        times = clock.read(sheet.rows)
-        if times.valid is not None:
-            raise sheet.bad_cell(columns[0], int(np.argmin(times.valid)), "is not a time", "Correct or remove the row.")
-        return clock, times
-
-    clock, times = read(time)
+    clock, times = read_times(sheet, time, zone, options)
     stamp_us, plain_dates = times.micros, times.counts["date_only"] == len(sheet)
-    notes = tuple(
-        f"{times.counts[key]:,} stamps in {sheet.label} fall in an hour that the clocks {key}"
-        for key in ("skipped", "repeated")
-        if times.counts[key]
-    )
+    notes = clock_notes(times, sheet.label)
     if end:
-        end_us = read((end,))[1].micros
+        end_us = read_times(sheet, (end,), zone, options)[1].micros
         if len(backwards := np.flatnonzero(end_us <= stamp_us)):
             raise sheet.bad_cell(end, backwards[0], "is not after the start of its period", "Correct the row.")
         return _Stamps(end_us, start_us=stamp_us, notes=notes)
@@ -285,7 +308,7 @@ def _convention(sheet: Sheet) -> Any:
 
 
 def _stations(
-    sheet: Sheet, column: _Column, site: str | None, position: Any, sites: SiteList | None
+    sheet: Sheet, column: Column, site: str | None, position: Any, sites: SiteList | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     stations, index = sheet.groups(site) if site else ([column.station or ""], np.zeros(len(sheet), np.int32))
     if position:

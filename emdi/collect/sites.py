@@ -29,8 +29,8 @@ class SiteList:
             if column not in (self.lon, self.lat):
                 rows: dict[str, list[int]] = {}
                 for row, text in enumerate(self.sheet.text(column).to_pylist()):
-                    rows.setdefault(_key(text or ""), []).append(row)
-                found = [rows.get(_key(station), []) if station else [] for station in stations]
+                    rows.setdefault(station_key(text or ""), []).append(row)
+                found = [rows.get(station_key(station), []) if station else [] for station in stations]
                 best = max(best, found, key=lambda matches: sum(map(bool, matches)))
         return best
 
@@ -60,6 +60,6 @@ def read_site_list(source: Any, encoding: str) -> SiteList:
     return SiteList(sheet, roles.need("lon"), roles.need("lat"))
 
 
-def _key(text: str) -> str:
+def station_key(text: str) -> str:
     """Spreadsheets drop a code's leading zeros, and change the case of a name."""
     return " ".join(text.casefold().split()).lstrip("0")

@@ -1,0 +1,134 @@
+"""A network's plan: which relays aggregate, whom each one hears, and what each station may spend."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from emdi.errors import InputError, listing
+from emdi.tracking import graphs
+from emdi.tracking.functions import Function
+from emdi.tracking.nodes import Observer, Relay, Tracker
+
+Topology = Literal["chain", "broom", "tree"]
+_TOPOLOGIES = ("chain", "broom", "tree")
+
+
+class Network:
+    """The tree that joins `stations` to a tracker. It makes the nodes, each set up as a replay sets it up.
+
+    `links`, pairs of names or a table of them, replaces the shape by a graph's paths of fewest hops.
+
+    >>> Network(["north", "south"], topology="broom", relays=2).parent
+    {'north': 'relay-1', 'south': 'relay-1', 'relay-1': 'relay-2', 'relay-2': 'tracker'}
+    """
+
+    def __init__(
+        self,
+        stations: Iterable[str],
+        *,
+        function: str = "max",
+        topology: Topology | None = None,
+        relays: int | None = None,
+        fanout: int | None = None,
+        links: Any = None,
+        tracker: str | None = None,
+    ) -> None:
+        self.stations = tuple(stations)
+        self.function = Function.named(function)
+        self.topology = topology or ("broom" if links is None else "tree")
+        self.relays = 2 if relays is None and links is None else relays
+        self._check(fanout, links, tracker)
+        if links is None:
+            self.root = graphs.unused("tracker", set(self.stations))
+            self.parent = graphs.shaped(self.stations, self.topology, self.relays or 0, fanout, self.root)
+        else:
+            self.root = tracker or "tracker"
+            self.parent = graphs.reduced(self.stations, links, self.root)
+        # Whom each aggregating node hears, the deepest first and the root last. A station that is an inner node too
+        # is among its own sources.
+        self.sources: dict[str, list[str]] = {}
+        self._stations_below = Counter(node for station in self.stations for node in (station, *self._above(station)))
+        arriving = defaultdict(list, {station: [station] for station in self.stations})
+        for node in sorted(self.parent, key=lambda node: -len(self._above(node))):
+            heard = arriving.pop(node)
+            is_complete = self.function.composes or self._stations_below[node] == len(self.stations)
+            if self.topology != "chain" and len(heard) > 1 and is_complete:
+                self.sources[node], heard = heard, [node]
+            arriving[self.parent[node]] += heard
+        self.sources[self.root] = arriving[self.root]
+
+    def _check(self, fanout: int | None, links: Any, tracker: str | None) -> None:
+        if not self.stations or len(set(self.stations)) < len(self.stations):
+            raise InputError("A network needs at least one station, and a different name for each.")
+        if self.topology not in _TOPOLOGIES:
+            raise InputError(f"--topology is one of {listing(_TOPOLOGIES)}, not {self.topology!r}.")
+        if links is not None and (self.relays is not None or fanout is not None or self.topology == "broom"):
+            raise InputError("--links gives the shape, so leave out --relays, --fanout and --topology broom.")
+        if links is None and tracker is not None:
+            raise InputError("--tracker names a node of --links.")
+        if links is None and self.relays not in range(graphs.MAX_RELAYS + 1):
+            raise InputError(f"--relays is a whole number from 0 to {graphs.MAX_RELAYS}, not {self.relays!r}.")
+        if fanout is not None and (self.topology != "tree" or not isinstance(fanout, numbers.Integral) or fanout < 2):
+            raise InputError("--fanout is a whole number of 2 or more, and goes with --topology tree.")
+
+    def _above(self, node: str) -> list[str]:
+        nodes = []
+        while node != self.root:
+            nodes.append(node := self.parent[node])
+        return nodes
+
+    def route(self, node: str) -> list[str]:
+        """List the nodes that send this one's message, itself first, until it reaches one that aggregates."""
+        senders = [node]
+        while (node := self.parent[node]) not in self.sources:
+            senders.append(node)
+        return senders
+
+    def station_route(self, station: str) -> list[str]:
+        """The same for a station's observer. Where the station aggregates too, that takes no link."""
+        return [] if station in self.sources else self.route(station)
+
+    @functools.cached_property
+    def wave_toll(self) -> float:
+        """By what factor a daily wave must cut a station's messages before the station follows it.
+
+        Waves cross, so more of the stations' messages change a relay's aggregate: a few more for the highest and the
+        lowest, and nearly all for a rank in the middle.
+        """
+        if self.function.adds or len(self.sources) == 1:
+            return 1.0
+        return 1.2 if self.function.composes else 1.7
+
+    def observer(
+        self,
+        station: str,
+        delta: float,
+        *,
+        policy: str = "auto",
+        resolution: float | None = None,
+        heartbeat_s: float | None = None,
+    ) -> Observer:
+        if station not in self.stations:
+            raise InputError(f"The stations are {listing(self.stations, 8)}, not {station!r}.")
+        return Observer(
+            station,
+            delta,
+            function=self.function.name,
+            stations=len(self.stations),
+            policy=policy,
+            resolution=resolution,
+            heartbeat_s=heartbeat_s,
+            wave_toll=self.wave_toll,
+        )
+
+    def relay(self, name: str, *, heartbeat_s: float | None = None) -> Relay:
+        if name not in self.parent:
+            raise InputError(f"The network has no node {name!r} below its tracker.")
+        return Relay(name, self.sources.get(name, ()), function=self.function.name, heartbeat_s=heartbeat_s)
+
+    def tracker(self, *, heartbeat_s: float | None = None) -> Tracker:
+        return Tracker(self.sources[self.root], function=self.function.name, heartbeat_s=heartbeat_s)

@@ -1,0 +1,145 @@
+"""One variable at one network's stations, in order of time: what a replay takes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from emdi.collect import zones
+from emdi.collect.zones import DAY_US, HOUR_US, SECOND_US
+from emdi.errors import InputError, listing
+from emdi.tracking import kernels
+from emdi.tracking.functions import LARGEST
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# `zoned` stamps are instants; `plain` ones name no zone and are taken as they stand; `numbered` ones count hours.
+Stamps = Literal["zoned", "plain", "numbered"]
+_ROW_FIELDS = ("time_us", "first", "station", "value")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Readings:
+    """Get one from `read_series` or `Readings.from_array`, to replay it many times without reading it again."""
+
+    stations: tuple[str, ...]
+    time_us: np.ndarray  # of each instant
+    first: np.ndarray  # each instant's first row, and then the number of rows
+    station: np.ndarray  # of each row
+    value: np.ndarray  # of each row; NaN where the station leaves
+    silence_us: np.ndarray  # each station's longest
+    variable: str = "value"
+    unit: str | None = None
+    stamps: Stamps = "numbered"
+    zone: str = "UTC"
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_rows(
+        cls, names: Sequence[str], station: np.ndarray, time_us: np.ndarray, value: np.ndarray, **about: Any
+    ) -> Readings:
+        """Take rows in any order. `station` numbers the `names`. Rows and stations without a value are dropped."""
+        if np.isnan(value).any():
+            filled = ~np.isnan(value)
+            station, time_us, value = station[filled], time_us[filled], value[filled]
+        variable = about.get("variable", "value")
+        if not len(value):
+            raise InputError(f"There is no reading of {variable}: all its cells are empty.")
+        if not (largest := max(value.max(), -value.min())) <= LARGEST:
+            raise InputError(f"A reading of {variable} is as large as {largest:g}; the limit is {LARGEST:g}.")
+        present = sorted(np.flatnonzero(np.bincount(station)).tolist(), key=names.__getitem__)
+        number = np.zeros(len(names), np.int32)
+        number[present] = np.arange(len(present))
+        order = np.argsort(time_us, kind="stable")
+        rows, conflicts, silence_us = kernels.gather(order, time_us, number[station], value, len(present))
+        notes = list(about.pop("notes", ()))
+        if conflicts.any():
+            notes.append(
+                f"{conflicts.sum():,} readings repeat a station and time with another value, and are averaged."
+            )
+        stations, about["notes"] = tuple(names[old] for old in present), tuple(notes)
+        return cls(stations, **dict(zip(_ROW_FIELDS, rows, strict=True)), silence_us=silence_us, **about)
+
+    @classmethod
+    def from_array(cls, values: Any, stations: Sequence[str] | None = None) -> Readings:
+        """Take a row for each hour and a column for each station, with NaN for a gap."""
+        table = np.asarray(values, np.float64)
+        table = table[:, None] if table.ndim == 1 else table
+        if table.ndim != 2 or (stations is not None and len(stations) != table.shape[1]):
+            raise InputError("An array of readings has a row for each instant and a column for each station.")
+        instants, count = table.shape
+        names = [f"s{n + 1:0{len(str(count))}}" for n in range(count)] if stations is None else list(map(str, stations))
+        time_us = np.repeat(np.arange(instants) * HOUR_US, count)
+        return cls.from_rows(names, np.tile(np.arange(count, dtype=np.int32), instants), time_us, table.ravel())
+
+    @functools.cached_property
+    def time_s(self) -> np.ndarray:
+        return self.time_us / SECOND_US
+
+    @functools.cached_property
+    def largest(self) -> float:
+        return float(max(np.nanmax(self.value), -np.nanmin(self.value)))
+
+    @functools.cached_property
+    def mean_deviation(self) -> float:
+        """The mean of the stations' standard deviations."""
+        counts = np.bincount(self.station)
+        apart = self.value - (np.bincount(self.station, self.value) / counts)[self.station]
+        return float(np.sqrt(np.bincount(self.station, apart**2) / counts).mean())
+
+    def silence_note(self) -> tuple[str, ...]:
+        """Name the stations whose last reading stood in for days."""
+        step_us = (self.time_us[-1] - self.time_us[0]) * len(self.stations) / len(self.value)
+        silent = np.flatnonzero(self.silence_us > max(DAY_US, 10 * step_us))
+        if not len(silent) or self.stamps == "numbered":
+            return ()
+        return (
+            f"The last reading of {listing((self.stations[number] for number in silent), 3)} was held for up to "
+            f"{self.silence_us.max() / DAY_US:,.1f} days. With --max-age a silent station leaves instead.",
+        )
+
+    def expiring(self, max_age_us: int) -> Readings:
+        """Add a row of NaN wherever a station's last reading reaches this age."""
+        time_us = np.repeat(self.time_us, np.diff(self.first))
+        order = np.argsort(self.station, kind="stable")
+        next_us = np.append(time_us[order][1:], 0)
+        next_us[np.diff(self.station[order], append=-1) != 0] = self.time_us[-1] + 1
+        last = order[next_us - time_us[order] > max_age_us]
+        time_us = np.concatenate([time_us, time_us[last] + max_age_us])
+        station = np.concatenate([self.station, self.station[last]])
+        value = np.concatenate([self.value, np.full(len(last), np.nan)])
+        rows = kernels.gather(np.argsort(time_us, kind="stable"), time_us, station, value, len(self.stations))[0]
+        return replace(self, **dict(zip(_ROW_FIELDS, rows, strict=True)))
+
+    def times(self) -> pd.Index:
+        """Return the instants as the input spelled them."""
+        import pandas as pd
+
+        if self.stamps == "numbered":
+            return pd.Index(self.time_us / HOUR_US if (self.time_us % HOUR_US).any() else self.time_us // HOUR_US)
+        times = pd.DatetimeIndex(self.time_us.astype("M8[us]"))
+        return times.tz_localize("UTC").tz_convert(zones.tz(self.zone)) if self.stamps == "zoned" else times
+
+    def moment_us(self, moment: Any) -> int:
+        """Read a time that the user gave, on the series' own clock."""
+        import pandas as pd
+
+        try:
+            if self.stamps == "numbered":
+                return round(float(moment) * HOUR_US)
+            stamp = pd.to_datetime(moment, format="ISO8601") if isinstance(moment, str) else pd.Timestamp(moment)
+            moment_us = int(stamp.as_unit("us").asm8.astype(np.int64))
+        except (ValueError, TypeError, OverflowError, AttributeError) as error:
+            example = "120" if self.stamps == "numbered" else "2024-03-01T08:00"
+            raise InputError(f"{moment!r} is not a time like those of the series, such as {example}.") from error
+        if stamp.tz and self.stamps == "plain":
+            raise InputError(f"{moment} has a zone, but the series' times have none. Leave it out, or add --timezone.")
+        return moment_us if stamp.tz else int(zones.to_utc(np.array([moment_us]), self.zone)[0][0])
+
+    def __repr__(self) -> str:
+        return f"<Readings of {self.variable}: {len(self.value):,} at {len(self.stations):,} stations>"
