@@ -19,8 +19,8 @@ from emdi.collect import zones
 from emdi.errors import InputError
 from emdi.synthetic import traffic_flow as flow
 from emdi.traffic import settings as config
-from emdi.traffic.settings import Count, Part, Positive, Settings, Share
 from emdi.traffic.folders import new_folder
+from emdi.traffic.settings import Count, Part, Positive, Settings, Share
 
 if TYPE_CHECKING:
     from emdi.collect.paths import PathLike
@@ -84,8 +84,7 @@ class Scenario:
         else:
             raise InputError(f"There is no scenario {str(scenario)!r}. Use bilbao, or the path of a scenario file.")
         script = config.validated(Script, config.parse_toml(text, str(scenario)), str(scenario))
-        network_text = config.built_in_text() if network is None else config.read_text(network)
-        settings = config.parse_settings(network_text, str(network or "The built-in network"))
+        settings, network_text, _ = config.open_settings(network)
         config.check_known(f"route_vph in {scenario}", script.route_vph, "network's routes", settings.routes)
         clocks = [clock for clock, _ in script.demand]
         if not script.route_vph or clocks != sorted(set(clocks)):

@@ -1,1 +1,9 @@
-"""Traffic decision support."""
+"""Traffic decision support: from loop readings to problems, their causes, and messages on signs."""
+
+from emdi.traffic.batch import replay
+from emdi.traffic.kafka import publish
+from emdi.traffic.results import Results
+from emdi.traffic.scoring import evaluate
+from emdi.traffic.stream import run
+
+__all__ = ["Results", "evaluate", "publish", "replay", "run"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -153,10 +154,6 @@ class Settings(Part):
 Model = TypeVar("Model", bound=Part)
 
 
-def built_in_text() -> str:
-    return files("emdi.traffic").joinpath("bilbao.toml").read_text("utf-8")
-
-
 def read_text(path: PathLike) -> str:
     file = Path(path).expanduser()
     if not file.is_file():
@@ -188,12 +185,18 @@ def validated(model: type[Model], document: dict[str, Any], label: str) -> Model
         raise InputError(f"{label} is not valid. {listing(faults, 5)}.") from error
 
 
-def parse_settings(text: str, label: str) -> Settings:
-    """Read a network file. Without grades, problems or rules of its own, it gets those of the built-in one."""
+def open_settings(path: PathLike | None) -> tuple[Settings, str, str]:
+    """Read a network file, by default the built-in one. Return it, its text, and what messages call it.
+
+    A file without grades, problems or rules gets the built-in ones. They join its text too, so that results keep the
+    rules that made them.
+    """
+    built_in = files("emdi.traffic").joinpath("bilbao.toml").read_text("utf-8")
+    text, label = (built_in, "The built-in network") if path is None else (read_text(path), str(path))
     document = parse_toml(text, label)
-    if missing := [key for key in ("grades", "problems", "rules") if key not in document]:
-        defaults = tomllib.loads(built_in_text())
-        document.update({key: defaults[key] for key in missing})
+    if missing := tuple(f"[{key}" for key in ("grades", "problems", "rules") if key not in document):
+        added = "\n".join(table for table in re.split(r"\n(?=\[)", built_in) if table.startswith(missing))
+        text, document = f"{text}\n\n{added}", {**tomllib.loads(added), **document}
     settings = validated(Settings, document, label)
     try:
         _check_numbers(settings)
@@ -201,7 +204,7 @@ def parse_settings(text: str, label: str) -> Settings:
         _check_plans(settings)
     except InputError as error:
         raise InputError(f"{label} is not valid. {error}") from None
-    return settings
+    return settings, text, label
 
 
 def check_known(where: str, names: Iterable[str | None], kind: str, known: Collection[str]) -> None:

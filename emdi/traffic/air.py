@@ -1,0 +1,64 @@
+"""The air over each section, by the same place-and-time lookup as `enrich`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from emdi.errors import InputError, listing
+from emdi.traffic.network import Network
+
+if TYPE_CHECKING:
+    from emdi.join.layers import Layer
+
+
+@dataclass(frozen=True)
+class Air:
+    lon: np.ndarray  # the middle of each section
+    lat: np.ndarray
+    layers: dict[str, list[Layer]]
+
+    def at(self, windows: np.ndarray, window_us: int) -> dict[str, np.ndarray]:
+        """Return each variable by window and section, as it was in the middle of the window."""
+        from emdi.join.lookup import values_at
+        from emdi.join.points import Points
+
+        time_us = np.repeat(windows * window_us + window_us // 2, len(self.lon))
+        points = Points(np.tile(self.lon, len(windows)), np.tile(self.lat, len(windows)), time_us)
+        return {
+            name: values_at(layers, points)[0].astype(np.float32).reshape(len(windows), -1)
+            for name, layers in self.layers.items()
+        }
+
+
+def open_air(network: Network, environment: Any, options: dict[str, Any]) -> Air | None:
+    """`options` are the environment keywords of `enrich`."""
+    if environment is None:
+        if options:
+            raise InputError(f"{listing(options)} would describe an environment. Give --environment too.")
+        return None
+    import shapely
+
+    from emdi.collect.environment import open_environment
+    from emdi.collect.model import environment_options
+    from emdi.collect.traces import as_list
+    from emdi.join.layers import OUTSIDE_AREA
+    from emdi.join.lookup import layers_for, values_at
+    from emdi.join.points import Points
+
+    settings = environment_options(**options)
+    variables = open_environment(as_list(environment), settings, ())
+    if not (wanted := [variable for variable in variables if variable.name in network.air_variables]):
+        raise InputError(
+            f"The rules ask the air for {listing(network.air_variables)}, and the environment has "
+            f"{listing(variable.name for variable in variables)}. Rename one with --variable SOURCE=NAME."
+        )
+    lines = [shapely.LineString(section.line) for section in network.settings.sections.values()]
+    lon, lat = shapely.get_coordinates(shapely.line_interpolate_point(lines, 0.5, normalized=True)).T.copy()
+    points = Points(lon, lat, np.zeros(len(lon), np.int64))
+    layers = {one.name: layers_for(one, points, settings.max_distance_km, all_times=True) for one in wanted}
+    if all((values_at(own, points)[1] == OUTSIDE_AREA).all() for own in layers.values()):
+        raise InputError(f"The environment does not reach the network, which lies at {lon[0]:.3f}, {lat[0]:.3f}.")
+    return Air(lon, lat, layers)

@@ -1,0 +1,207 @@
+"""Replay stored readings. Tasks read blocks, then judge stretches of time; the driver takes the decisions in order."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyarrow as pa
+
+from emdi import engine as engines
+from emdi.collect import paths
+from emdi.collect.rows import Table
+from emdi.errors import InputError, listing
+from emdi.parcel import Parcel, scratch_folder
+from emdi.shuffle import Batches, Pieces, shuffled
+from emdi.traffic import results
+from emdi.traffic.air import Air, open_air
+from emdi.traffic.control import Control
+from emdi.traffic.folders import local_folder, new_folder
+from emdi.traffic.network import Network
+from emdi.traffic.problems import Verdicts, analyse
+from emdi.traffic.readings import (
+    Readings,
+    all_rejected,
+    by_stretch,
+    from_line,
+    layout_of,
+    open_sources,
+    read_all,
+    read_span,
+)
+from emdi.traffic.results import ACCEPTED, MANIFEST_FILE, NETWORK_FILE, Results
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+_BLOCK_BYTES = 32 << 20
+_REJECTS = -(2**31)  # the bucket of rejected rows; every other is a stretch of time
+_FIRST_PART = 2**31  # keeps the parts' numbers positive, and so their names in time order
+
+log = logging.getLogger("emdi")
+
+
+def replay(
+    readings: Any,
+    network: paths.PathLike | None = None,
+    *,
+    out: paths.PathLike | None = None,
+    overwrite: bool = False,
+    columns: Mapping[str, str | int] | None = None,
+    timezone: str | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+    environment: Any = None,
+    engine: Literal["embedded", "spark"] | None = None,
+    master: str | None = None,
+    spark: SparkSession | None = None,
+    **environment_options: Any,
+) -> Results:
+    """Run all five levels on stored readings: paths, pandas frames, Arrow tables, or a simulation's folder.
+
+    `network` is a network file, by default the folder's own or else the built-in one. `environment` and its options
+    are those of `emdi.enrich`. Without `out`, the results last as long as this process.
+    """
+    readings, network = unpack_folder(readings, network)
+    feed = {"columns": columns, "timezone": timezone, "time_format": time_format, "encoding": encoding}
+    roads = Network.open(network).with_feed(feed)
+    air = open_air(roads, environment, environment_options)
+    return replay_on(lambda: engines.session(engine, master, spark), readings, roads, air, out, overwrite=overwrite)
+
+
+def unpack_folder(readings: Any, network: paths.PathLike | None) -> tuple[Any, paths.PathLike | None]:
+    """The folder of a simulation or a stream stands for its readings and its network."""
+    only = readings[0] if isinstance(readings, list | tuple) and len(readings) == 1 else readings
+    if isinstance(only, str | os.PathLike) and ((folder := Path(only).expanduser()) / NETWORK_FILE).is_file():
+        inner = next((folder / name for name in ("readings", ACCEPTED) if (folder / name).is_dir()), readings)
+        return inner, network or folder / NETWORK_FILE
+    return readings, network
+
+
+def replay_on(
+    session: Callable[[], SparkSession],
+    readings: Any,
+    network: Network,
+    air: Air | None = None,
+    out: paths.PathLike | None = None,
+    *,
+    overwrite: bool = False,
+) -> Results:
+    tables = open_sources(readings, network)
+    files = [table.file for table in tables if hasattr(table, "file")]
+    target = local_folder(tempfile.mkdtemp(dir=scratch_folder()) if out is None else out)
+    if inside := [file for file in files if file.is_local and Path(paths.identity(file)).is_relative_to(target)]:
+        raise InputError(f"{inside[0]} is inside {target}, which would be replaced. Choose another --out.")
+    with new_folder(target, MANIFEST_FILE, [*results.SCHEMAS, ACCEPTED, NETWORK_FILE], overwrite=overwrite) as folder:
+        results.start_folder(folder, network, list(air.layers) if air else [])
+        control, tally = Control(network), Counter[str]()
+        for verdicts in _judge(session, tables, network, air, folder, tally):
+            control.advance(verdicts)
+            _write(folder, control, int(verdicts.windows[-1]) // network.stretch)
+        counts = control.counts + Counter(malformed=tally.total(), rows=tally.total() + control.counts["readings"])
+        if not counts["readings"]:
+            raise InputError(
+                f"No row is a reading ({listing(f'{count:,} {reason}' for reason, count in tally.items())}). "
+                f"The network's sensors are {listing(network.sensors.to_pylist(), 4)}; --network gives another."
+            )
+        control.check_interval()
+        if air and not counts["air_values"]:
+            raise InputError("The environment has no value at the times of the readings. See its period: emdi inspect.")
+        for reason, count in tally.most_common():
+            log.warning("Rejected %s rows: %s", f"{count:,}", reason)
+        sources = [*map(str, files), *_keep_frames(tables, network, folder)]
+        results.write_manifest(folder, network, {"sources": sources, "counts": dict(counts)})
+    return Results(target)
+
+
+def _keep_frames(tables: list[Table], network: Network, folder: Path) -> list[str]:
+    """Readings that came from memory are stored with the results, or no action could be traced back to them."""
+    kept = [own for table in tables if not hasattr(table, "file") for own, _ in read_all(table, network)]
+    if kept:
+        (folder / ACCEPTED).mkdir()
+        results.write_part(folder, ACCEPTED, 0, Readings.joined(kept).table(network))
+    return [ACCEPTED] if kept else []
+
+
+def _write(folder: Path, control: Control, stretch: int) -> None:
+    for name, table in control.take_tables().items():
+        if len(table):
+            results.write_part(folder, name, _FIRST_PART + stretch, table)
+
+
+def _judge(
+    session: Callable[[], SparkSession],
+    tables: list[Table],
+    network: Network,
+    air: Air | None,
+    folder: Path,
+    tally: Counter[str],
+) -> list[Verdicts]:
+    """Write the sections and the rejected rows, count those by reason, and return the verdicts in time order."""
+    layouts, size_bytes = [layout_of(table, network) for table in tables], sum(table.size_bytes for table in tables)
+    block_bytes = min(_BLOCK_BYTES, max(size_bytes // engines.cores(), 1 << 20))
+    blocks = [
+        (number, span)
+        for number, table in enumerate(tables)
+        for span in table.spans(max(round(table.size_bytes / block_bytes), 1))
+    ]
+    spark = session()
+    inputs, rules = Parcel(spark, (tables, layouts, network)), Parcel(spark, (network, air))
+    tasks = max(min(len(blocks), engines.cores()) if engines.is_local(spark) else len(blocks), 1)
+
+    def pieces(task: int) -> Pieces:
+        tables, layouts, network = inputs.open()
+        for block in range(task, len(blocks), tasks):
+            number, span = blocks[block]
+            refused, lines = [], 0
+            for readings, bad, lines in read_span(tables[number], layouts[number], span, network):  # noqa: B007
+                refused.append(bad)
+                yield from ((stretch, part.packed()) for stretch, part in by_stretch(readings, network))
+            whole = all_rejected(refused).combine_chunks()
+            columns = [column.combine_chunks() for column in whole.columns]
+            yield (
+                _REJECTS,
+                pa.record_batch(columns, schema=whole.schema.with_metadata({"at": json.dumps([block, lines])})),
+            )
+
+    def source(work: Callable[[Pieces], Batches], schema: pa.Schema) -> DataFrame:
+        return engines.map_items(spark, tasks, lambda task: work(pieces(task)), schema)
+
+    def work(bucket: int, batches: list[pa.RecordBatch]) -> Batches:
+        if not folder.is_dir():
+            raise InputError(f"A task cannot see {folder.parent}. On a cluster, --out must be on a shared disk.")
+        if bucket == _REJECTS:
+            yield engines.as_result(_keep_rejected(batches, [span.first_line for _, span in blocks], folder))
+            return
+        network, air = rules.open()
+        readings = Readings.joined(list(map(Readings.unpacked, batches)))
+        if found := analyse(network, air, readings, bucket * network.stretch, (bucket + 1) * network.stretch):
+            results.write_part(folder, "sections", _FIRST_PART + bucket, found[0])
+            yield engines.as_result(found[1])
+
+    try:
+        with shuffled(spark, source) as buckets:
+            found = engines.results(buckets(work, engines.result_schema()))
+    finally:
+        inputs.discard()
+        rules.discard()
+    tally.update(next((one for one in found if isinstance(one, Counter)), {}))
+    return sorted((one for one in found if isinstance(one, Verdicts)), key=lambda verdicts: verdicts.windows[0])
+
+
+def _keep_rejected(batches: list[pa.RecordBatch], first_lines: list[int | None], folder: Path) -> Counter[str]:
+    """A block inside a text file learns its first line only now, from the lengths of those before it."""
+    parts, line = [], 1
+    for (block, lines), batch in sorted((json.loads(batch.schema.metadata[b"at"]), batch) for batch in batches):
+        line = first_lines[block] or line
+        parts.append(from_line(pa.table(batch).replace_schema_metadata(), line).sort_by("line"))
+        line += lines
+    if len(refused := all_rejected(parts)):
+        results.write_part(folder, "rejected", 1, refused)
+    return Counter({row["values"]: row["counts"] for row in refused["reason"].value_counts().to_pylist()})

@@ -1,0 +1,134 @@
+"""Readings in a Kafka topic: one JSON object a message, with the keys that a file has as columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from emdi import engine
+from emdi.collect.columnar import MemoryTable
+from emdi.collect.rows import ArrowRows
+from emdi.errors import InputError, first_line, listing, require
+from emdi.traffic.batch import unpack_folder
+from emdi.traffic.network import Network
+from emdi.traffic.readings import Readings, layout_of, open_sources, read_all, rejected
+from emdi.traffic.sink import Arrivals
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    from emdi.collect.paths import PathLike
+
+MAX_MESSAGE_BYTES = 4096
+_MESSAGES_PER_BATCH = 500_000
+_PATIENCE_S = 10
+
+
+@dataclass(frozen=True)
+class Topic:
+    servers: str
+    name: str
+    options: Mapping[str, str]
+
+    @classmethod
+    def at(cls, address: str, options: Mapping[str, str] | None = None) -> Topic:
+        if not (found := re.fullmatch(r"kafka://([\w.:,\[\]-]+)/([\w.-]+)", address)):
+            raise InputError("A topic is spelt kafka://HOST:PORT/TOPIC. Credentials go in --kafka-option.")
+        return cls(found[1], found[2], options or {})
+
+    def __str__(self) -> str:
+        return f"kafka://{self.servers}/{self.name}"
+
+    @property
+    def spark_settings(self) -> dict[str, str]:
+        import pyspark
+
+        return {"spark.jars.packages": f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"}
+
+    def client(self) -> tuple[Any, list[str]]:
+        """Return a producer that has reached the broker, and the broker's topics."""
+        kafka = require("confluent_kafka", "stream")
+        try:
+            settings = {"bootstrap.servers": self.servers, "log_level": 0, "enable.idempotence": True}
+            producer = kafka.Producer({**settings, **self.options})
+            return producer, sorted(producer.list_topics(timeout=_PATIENCE_S).topics)
+        except kafka.KafkaException as error:
+            raise InputError(f"Kafka at {self.servers} does not answer: {error.args[0].str()}.") from error
+
+    def check(self) -> None:
+        # Options are written for Java's client, and librdkafka spells some of them differently.
+        if not self.options and self.name not in (topics := self.client()[1]):
+            raise InputError(f"Kafka at {self.servers} has no topic {self.name}. It has {listing(topics)}.")
+
+    def frame(self, spark: SparkSession) -> DataFrame:
+        from pyspark.errors import AnalysisException
+
+        options = {f"kafka.{key}": value for key, value in {**self.options, "bootstrap.servers": self.servers}.items()}
+        reader = spark.readStream.format("kafka").options(subscribe=self.name, startingOffsets="earliest", **options)
+        try:
+            messages = reader.option("maxOffsetsPerTrigger", _MESSAGES_PER_BATCH).load()
+        except AnalysisException as error:
+            package = self.spark_settings["spark.jars.packages"]
+            raise InputError(f"This Spark cannot read Kafka. Start it with --packages {package}.") from error
+        whole = f"length(value) <= {MAX_MESSAGE_BYTES}"
+        return messages.selectExpr(
+            "partition",
+            "offset",
+            "coalesce(make_valid_utf8(cast(value as string)), '') as text",
+            f"if({whole}, from_json(make_valid_utf8(cast(value as string)), 'map<string,string>'), null) as fields",
+        )
+
+    def arrivals(self, batch: DataFrame, network: Network) -> Arrivals:
+        """Messages with the same keys are read as one table, so that an odd one spoils no other."""
+        messages = engine.collect(batch.selectExpr("*", "coalesce(to_json(map_keys(fields)), '') as shape"))
+        numbered = messages.select(["partition", "shape"]).append_column("row", pa.array(np.arange(len(messages))))
+        groups = numbered.group_by(["partition", "shape"], use_threads=False).aggregate([("row", "list")])
+        for partition, rows in zip(groups["partition"].to_pylist(), groups["row_list"], strict=True):
+            label, own = f"{self}/{partition}", messages.take(rows.values)
+            try:
+                readings, bad, reasons = _read(own["fields"].combine_chunks(), network)
+            except InputError as error:
+                readings, bad, reasons = (
+                    Readings.joined([]),
+                    np.arange(len(own)),
+                    pa.repeat(first_line(error), len(own)),
+                )
+            yield label, readings, rejected(label, own["offset"].take(bad), reasons, own["text"].take(bad))
+
+
+def _read(fields: pa.MapArray, network: Network) -> tuple[Readings, Any, Any]:
+    if not (names := [key for key, _ in fields[0].as_py() or ()]) or len(set(names)) < len(names):
+        raise InputError(f"not a JSON object with distinct keys, of at most {MAX_MESSAGE_BYTES} bytes")
+    batch = pa.record_batch([pc.map_lookup(fields, name, "first") for name in names], names=names)
+    layout = layout_of(MemoryTable(pa.table(batch), "the message"), network, is_live=True)
+    return layout.read(ArrowRows(batch), network)
+
+
+def publish(
+    readings: Any, to: str, network: PathLike | None = None, *, kafka_options: Mapping[str, str] | None = None
+) -> int:
+    """Send stored readings to `kafka://HOST:PORT/TOPIC` in the order of their rows, and return how many."""
+    readings, network = unpack_folder(readings, network)
+    roads, topic, count = Network.open(network), Topic.at(to, kafka_options), 0
+    tables, failures = open_sources(readings, roads), list[Any]()
+    producer, _ = topic.client()
+    for table in tables:
+        for own, refused in read_all(table, roads):
+            if len(refused):
+                first = refused.to_pylist()[0]
+                raise InputError(f"Line {first['line']} of {table.label}: {first['reason']}. {count:,} were sent.")
+            for batch in own.table(roads).to_batches():
+                texts = ArrowRows(batch).originals(np.arange(len(batch)))[1].to_pylist()
+                # One key, and so one partition: a backlog that is read in order has nothing late in it.
+                for text in texts:
+                    producer.produce(topic.name, text, "readings", on_delivery=lambda e, _: e and failures.append(e))
+                if producer.flush(6 * _PATIENCE_S) or failures:
+                    raise InputError(f"{topic} did not take all readings: {failures[0] if failures else 'timed out'}.")
+            count += own.size
+    return count

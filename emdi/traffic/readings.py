@@ -1,0 +1,239 @@
+"""Rows of a file or a topic as readings, and the rows that cannot be readings."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from emdi.collect import paths, tables, zones
+from emdi.collect.cells import TEXT, Cells, as_floats, as_text, is_numeric
+from emdi.collect.columnar import from_frame
+from emdi.collect.names import Roles, pick, plain, says_utc, split_unit
+from emdi.collect.rows import REJECTED_SCHEMA, Rows, Span, Table
+from emdi.collect.stamps import DAY_FIRST, MONTH_FIRST
+from emdi.collect.times import Clock, Times
+from emdi.collect.traces import as_list
+from emdi.errors import InputError, listing
+from emdi.traffic.network import Network
+from emdi.traffic.settings import Feed
+
+TIME = pa.timestamp("us", "UTC")
+_USUAL_NAMES = {
+    "sensor": "sensor sensorid detector detectorid loop loopid",
+    "count": "count volume vehicles vehiclecount",
+    "speed": "speedkmh speedkph speedmph speed",
+    "occupancy": "occupancypct occupancy occ",
+}
+_START_NAMES = ("starttime", "start", "timestart", "intervalstart")
+_KMH = {"kmh": 1.0, "kph": 1.0, "mph": 1.609344, "ms": 3.6}
+
+
+class Readings(NamedTuple):
+    sensor: np.ndarray  # its position in the network
+    start_us: np.ndarray
+    vehicles: np.ndarray
+    speed_kmh: np.ndarray  # NaN where missing
+    occupancy_pct: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence[Readings]) -> Readings:
+        empty = cls(np.empty(0, np.int32), np.empty(0, np.int64), *np.empty((3, 0), np.float32))
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
+
+    @classmethod
+    def unpacked(cls, batch: pa.RecordBatch) -> Readings:
+        return cls(*(column.to_numpy() for column in batch.columns))
+
+    @property
+    def size(self) -> int:
+        return len(self.sensor)
+
+    def take(self, rows: Any) -> Readings:
+        return Readings(*(column[rows] for column in self))
+
+    def packed(self) -> pa.RecordBatch:
+        return pa.record_batch(list(self), names=self._fields)
+
+    def table(self, network: Network) -> pa.Table:
+        """The readings in EMDI's own columns and units, whatever those of their source were."""
+        values = (pa.array(column, from_pandas=True) for column in self[2:])
+        columns = [network.sensors.take(self.sensor), pa.array(self.start_us).view(TIME), *values]
+        return pa.table(columns, names=["sensor", "interval_start_utc", "count", "speed_kmh", "occupancy_pct"])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read the rows of one source."""
+
+    columns: dict[str, str]
+    clock: Clock
+    decimal: str
+    shift_us: int
+    scales: dict[str, float]
+    is_live: bool  # a stream cannot stop to ask: a time that is in doubt costs its row, and no more
+
+    def read(self, rows: Rows, network: Network) -> tuple[Readings, np.ndarray, np.ndarray]:
+        """Return the readings, then the rows that are not among them and why."""
+        names, times = as_text(rows.column(self.columns["sensor"])), self._times(rows)
+        sensor = pc.index_in(names, network.sensors)
+        if sensor.null_count:
+            sensor = pc.index_in(pc.utf8_trim_whitespace(names), network.sensors)
+        sensor = sensor.fill_null(-1).to_numpy()
+        faults = {"unknown sensor": sensor < 0}
+        if times.valid is not None:
+            faults[
+                "unreadable time, or one that needs --timezone or --time-format" if self.is_live else "unreadable time"
+            ] = ~times.valid
+        values = np.full((3, len(rows)), np.nan, np.float32)
+        for role, own in zip(("count", "speed", "occupancy"), values, strict=True):
+            if role not in self.columns:
+                continue
+            if is_numeric(column := rows.column(self.columns[role])):
+                numbers = as_floats(column)
+            else:
+                numbers, kinds = Cells.of(column).numbers(self.decimal)
+                faults[f"{role} is not a number"] = kinds == TEXT
+            with np.errstate(over="ignore"):
+                np.multiply(numbers, self.scales.get(role, 1), own, casting="same_kind")
+        faults["no count"] = np.isnan(values[0])
+        readings = Readings(sensor, times.micros - self.shift_us, *values)
+        is_bad = np.logical_or.reduce(list(faults.values()))
+        bad = np.flatnonzero(is_bad)
+        reasons = np.array(list(faults))[np.argmax([fault[bad] for fault in faults.values()], axis=0)]
+        return readings.take(~is_bad) if len(bad) else readings, bad, reasons
+
+    def _times(self, rows: Rows) -> Times:
+        try:
+            return self.clock.read(rows)
+        except InputError:
+            if not self.is_live:
+                raise
+        # A time is beyond doubt if it comes out the same under opposite guesses.
+        one, other = (
+            replace(self.clock, zone=self.clock.zone or zone, order=self.clock.order or order).read(rows)
+            for zone, order in (("UTC", DAY_FIRST), ("Etc/GMT-1", MONTH_FIRST))
+        )
+        sure = [one.micros == other.micros, *(times.valid for times in (one, other) if times.valid is not None)]
+        return replace(one, valid=np.logical_and.reduce(sure))
+
+
+def layout_of(table: Table, network: Network, *, is_live: bool = False) -> Layout:
+    feed, names = network.settings.readings, table.names
+    if "interval_start_utc" in names:  # what a stream accepted
+        feed = Feed(interval_s=feed.interval_s, columns={"time": "interval_start_utc"})
+    columns = {role: name for role in _USUAL_NAMES if (name := _find(role, names, feed, table.label))}
+    if missing := [role for role in ("sensor", "count") if role not in columns]:
+        raise InputError(
+            f"{table.label} has no column that EMDI knows as {missing[0]}. Its columns are {listing(names)}. "
+            f"Readings have a row for each sensor and interval. Name the column with --columns {missing[0]}=..."
+        )
+    starts = [name for name in names if plain(name) in _START_NAMES]
+    chosen = {"time": wanted} if (wanted := feed.columns.get("time")) else {}
+    roles, sample = Roles(names, table.label, chosen, "--columns"), table.sample()
+    if not (stamps := (not chosen and tuple(starts[:1])) or roles.time(sample)):
+        raise roles.missing("time")
+    zone = "UTC" if says_utc(stamps) else feed.timezone and zones.zone_name(feed.timezone)
+    clock = Clock(table.label, stamps, zone, format=feed.time_format)
+    try:
+        clock = clock.settled(sample, table.read(Span(), stamps))
+    except InputError:
+        if not is_live:
+            raise
+    # A unit in the header outranks the network's.
+    speed_unit = re.search(r"(kmh|kph|mph|ms)$", plain(columns.get("speed", "")))
+    is_percent = feed.occupancy_unit == "percent" or re.search("pct|%", columns.get("occupancy", ""))
+    scales = {
+        "speed": _KMH[speed_unit[0] if speed_unit else plain(feed.speed_unit)],
+        "occupancy": 1 if is_percent else 100,
+    }
+    return Layout(columns, clock, table.decimal, network.interval_us * (feed.stamp == "end"), scales, is_live)
+
+
+def _find(role: Any, names: Sequence[str], feed: Feed, label: str) -> str | None:
+    if role in feed.columns:
+        return pick(feed.columns[role], names, label) if feed.columns[role] else None
+    found = [name for name in names if plain(split_unit(name)[0]) in _USUAL_NAMES[role].split()]
+    if len(found) > 1:
+        raise InputError(
+            f"{label} has several columns that could be {role}: {listing(found)}. "
+            f"Choose with --columns {role}={found[0]}."
+        )
+    return found[0] if found else None
+
+
+def open_file(file: paths.Location, network: Network) -> Table:
+    feed = network.settings.readings
+    known = {*" ".join(_USUAL_NAMES.values()).split(), *map(plain, feed.columns.values())}
+    return tables.open_table(
+        file, feed.encoding, lambda row: sum(plain(split_unit(c)[0]) in known and not c.isdigit() for c in row) > 1
+    )
+
+
+def open_sources(readings: Any, network: Network) -> list[Table]:
+    """Open paths, pandas frames or Arrow tables. A file that is named twice is read once."""
+    files, frames = {}, []
+    for item in as_list(readings):
+        if isinstance(item, str | os.PathLike):
+            files.update({paths.identity(file): file for file in paths.expand(item, "readings", tables.SUFFIXES)})
+        elif isinstance(item, pa.Table) or hasattr(item, "iloc"):
+            frames.append(from_frame(item, "the readings frame"))
+        else:
+            raise InputError("Readings are paths, pandas frames or Arrow tables.")
+    return [*(open_file(file, network) for file in files.values()), *frames]
+
+
+def read_span(table: Table, layout: Layout, span: Span, network: Network) -> Iterator[tuple[Readings, pa.Table, int]]:
+    """Yield readings, rejected rows with their lines counted from the span's start, and the lines read so far."""
+    lines = 0
+    for rows in table.read(span):
+        readings, bad, reasons = layout.read(rows, network)
+        found = [(*rows.originals(bad), reasons)] if len(bad) else []
+        found += [broken] if (broken := rows.broken()) else []
+        refused = [rejected(table.label, at.astype(np.int64) + lines, why, text) for at, text, why in found]
+        lines += rows.line_count
+        yield readings, all_rejected(refused), lines
+
+
+def read_all(table: Table, network: Network, *, is_live: bool = False) -> Iterator[tuple[Readings, pa.Table]]:
+    (span,) = table.spans(1)
+    for readings, refused, _ in read_span(table, layout_of(table, network, is_live=is_live), span, network):
+        yield readings, from_line(refused, span.first_line or 1)
+
+
+def rejected(label: str, lines: Any, reasons: Any, rows: Any) -> pa.Table:
+    return pa.table([pa.repeat(label, len(lines)), lines, reasons, rows], schema=REJECTED_SCHEMA)
+
+
+def all_rejected(parts: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables([REJECTED_SCHEMA.empty_table(), *parts])
+
+
+def from_line(refused: pa.Table, first_line: int) -> pa.Table:
+    return refused.set_column(1, "line", pc.add(refused["line"], first_line))
+
+
+def by_stretch(readings: Readings, network: Network) -> Iterator[tuple[int, Readings]]:
+    """Share readings out among stretches of windows. Those that the next stretch looks back on go to both."""
+    if not readings.size:
+        return
+    size, back = network.stretch, network.lookback
+    first, last = (network.window_of(int(edge)) for edge in (readings.start_us.min(), readings.start_us.max()))
+    if first // size == last // size == (last + back) // size:
+        yield first // size, readings
+        return
+    windows = network.window_of(readings.start_us)
+    own, ahead = windows // size, (windows + back) // size
+    shared = np.flatnonzero(own != ahead)
+    stretch = np.concatenate([own, ahead[shared]])
+    order = np.argsort(stretch, kind="stable")
+    rows, stretch = np.concatenate([np.arange(readings.size), shared])[order], stretch[order]
+    starts = np.append(0, np.flatnonzero(np.diff(stretch)) + 1)
+    for number, part in zip(stretch[starts].tolist(), np.split(rows, starts[1:]), strict=True):
+        yield number, readings.take(part)

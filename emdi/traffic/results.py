@@ -1,0 +1,141 @@
+"""The folder that a replay or a stream writes: a Parquet table for each level, and the way back from an action."""
+
+from __future__ import annotations
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from emdi.collect.rows import REJECTED_SCHEMA
+from emdi.errors import InputError, listing, reading
+from emdi.traffic import control, sections
+from emdi.traffic.folders import local_folder, new_file
+from emdi.traffic.network import Network
+from emdi.traffic.readings import Readings, open_sources, read_all
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from emdi.collect.paths import PathLike
+
+FORMAT_VERSION = 1
+MANIFEST_FILE, NETWORK_FILE, ACCEPTED = "_traffic.json", "network.toml", "accepted"
+SCHEMAS = {"sections": sections.SCHEMA, **control.SCHEMAS, "rejected": REJECTED_SCHEMA}
+
+
+def part_file(folder: Path, table: str, number: int) -> Path:
+    return folder / table / f"part-{number:010}.parquet"
+
+
+def write_part(folder: Path, name: str, number: int, table: pa.Table, *, durable: bool = False) -> None:
+    words = [field.name for field in table.schema if field.type == pa.string() or pa.types.is_dictionary(field.type)]
+    with new_file(part_file(folder, name, number), durable=durable) as file:
+        pq.write_table(
+            table, file, use_dictionary=words, write_statistics=["time"] if "time" in table.schema.names else False
+        )
+
+
+def start_folder(folder: Path, network: Network, air_variables: list[str]) -> None:
+    """Give each table a first, empty part, so that it opens with its columns even if nothing happens."""
+    (folder / NETWORK_FILE).write_text(network.text, "utf-8")
+    air = [pa.field(f"air_{name}", pa.float32()) for name in air_variables]
+    for name, schema in {**SCHEMAS, "sections": pa.schema([*sections.SCHEMA, *air])}.items():
+        (folder / name).mkdir(exist_ok=True)
+        write_part(folder, name, 0, schema.empty_table())
+
+
+def write_manifest(folder: Path, network: Network, content: dict[str, Any], *, durable: bool = False) -> None:
+    head = {"format_version": FORMAT_VERSION, "feed": network.settings.readings.model_dump()}
+    with new_file(folder / MANIFEST_FILE, durable=durable) as file:
+        file.write_text(json.dumps({**head, **content}))
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    if not (file := folder / MANIFEST_FILE).is_file():
+        raise InputError(f"{folder} holds no traffic results. Make them with emdi traffic replay --out, or run.")
+    with reading(str(file), "a manifest", KeyError, TypeError):
+        manifest = json.loads(file.read_text("utf-8"))
+        if (version := manifest["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format {version}, and this EMDI reads up to {FORMAT_VERSION}. Upgrade EMDI."
+            )
+    return manifest
+
+
+class Results:
+    """What a replay or a stream found. Each call reads the folder afresh, so it follows a running stream."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = local_folder(folder)
+        read_manifest(self.folder)
+
+    @cached_property
+    def network(self) -> Network:
+        return Network.open(self.folder / NETWORK_FILE).with_feed(read_manifest(self.folder)["feed"])
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Rows read, and what became of them: `rows` = `readings` + `malformed` + `late` + `pending`."""
+        counts = read_manifest(self.folder)["counts"]
+        names = ("rows", "readings", "malformed", "late", "duplicates", "outliers", "stuck", "problems", "actions")
+        found = {name: counts.get(name, 0) for name in names}
+        return {**found, "pending": found["rows"] - found["readings"] - found["malformed"] - found["late"]}
+
+    def arrow(self, name: str, where: pc.Expression | None = None) -> pa.Table:
+        if name not in SCHEMAS:
+            raise InputError(f"There is no table {name!r}. There are {listing(SCHEMAS)}.")
+        with reading(str(self.folder / name), "Parquet"):
+            return pq.read_table(self.folder / name, filters=where, partitioning=None)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Return `sections`, `problems`, `causes`, `actions` or `rejected`, in the order in which they came about."""
+        return self.arrow(name).to_pandas()
+
+    def trace(self, action_id: str) -> dict[str, pd.DataFrame]:
+        """Return an action, its problem and causes, the windows of the sections that opened it, and their readings."""
+        action = self.arrow("actions", pc.field("action_id") == action_id)
+        if not len(action):
+            raise InputError(
+                f"There is no action {action_id!r}. List them with: emdi traffic show {self.folder} actions"
+            )
+        own, network = pc.field("problem_id") == action["problem_id"][0], self.network
+        problem = self.arrow("problems", own)
+        since, until = problem["evidence_from"][0], problem["time"][0]
+        involved = network.consulted(problem["section"][0].as_py(), problem["rule"][0].as_py())
+        during = (pc.field("time") > since) & (pc.field("time") <= until)
+        windows = self.arrow("sections", during & pc.field("section").isin([network.names[i] for i in involved]))
+        first, stop, found = since.value // network.window_us, until.value // network.window_us, []
+        sources = read_manifest(self.folder)["sources"]
+        for table in open_sources(
+            [self.folder / ACCEPTED if source == ACCEPTED else source for source in sources], network
+        ):
+            for readings, _ in read_all(table, network):
+                window = network.window_of(readings.start_us)
+                near = readings.take((window >= first) & (window < stop))
+                found.append(near.take(np.isin(network.section_of[near.sensor], involved)))
+        behind = (
+            Readings.joined(found)
+            .table(network)
+            .sort_by([("interval_start_utc", "ascending"), ("sensor", "ascending")])
+        )
+        if len(behind) != pc.sum(windows["readings"], min_count=0).as_py():
+            raise InputError(f"The readings in {listing(sources, 3)} have changed since. Replay them again.")
+        levels = {"action": action, "problem": problem, "causes": self.arrow("causes", own), "sections": windows}
+        return {name: table.to_pandas() for name, table in {**levels, "readings": behind}.items()}
+
+    def summary(self) -> str:
+        counts, opened = self.counts, self.arrow("problems", pc.field("state") == "open")["type"].value_counts()
+        kinds = ", ".join(f"{row['counts']:,} {row['values']}" for row in opened.to_pylist())
+        return (
+            "{rows:,} rows: {readings:,} readings, {malformed:,} malformed, {late:,} late, {pending:,} pending\n"
+            "Left out of the measures: {duplicates:,} duplicates, {outliers:,} outliers, {stuck:,} from stuck loops\n"
+        ).format(**counts) + f"Problems: {kinds or 'none'}\nActions: {counts['actions']:,}"
+
+    def __repr__(self) -> str:
+        return f"<emdi.traffic.Results ({self.folder})>"

@@ -1,0 +1,145 @@
+"""A stream's folder. Each batch writes numbered parts and then the manifest, so that doing it again changes nothing."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from emdi.collect import zones
+from emdi.collect.columnar import MemoryTable
+from emdi.collect.rows import ArrowRows
+from emdi.errors import InputError, reading
+from emdi.text import printable
+from emdi.traffic import results
+from emdi.traffic.air import Air
+from emdi.traffic.folders import writing_to
+from emdi.traffic.live import Live
+from emdi.traffic.network import Network
+from emdi.traffic.readings import Readings, all_rejected, read_all, rejected
+from emdi.traffic.results import ACCEPTED, MANIFEST_FILE, NETWORK_FILE
+
+CHECKPOINT = "_checkpoint"
+_TABLES = (ACCEPTED, *results.SCHEMAS)
+_MOST_AHEAD_US = zones.HOUR_US
+
+log = logging.getLogger("emdi")
+Arrivals = Iterable[tuple[str, Readings, pa.Table]]  # where they came from, the readings, and the malformed rows
+
+
+@contextmanager
+def open_sink(folder: Path, source: str, network: Network, air: Air | None, lateness_us: int) -> Iterator[Sink]:
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another stream is writing to {folder}. Stop it, or choose another --out.") from None
+        yield Sink(folder, source, network, air, lateness_us)
+    finally:
+        os.close(descriptor)
+
+
+class Sink:
+    def __init__(self, folder: Path, source: str, network: Network, air: Air | None, lateness_us: int) -> None:
+        self.folder, self._network, self._has_air = folder, network, air is not None
+        variables = list(air.layers) if air else []
+        self._identity = {"source": source, "network": network.fingerprint, "environment": variables}
+        is_new = not (folder / MANIFEST_FILE).exists()
+        if is_new and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+            raise InputError(f"{folder} exists and was not made by emdi traffic run. Choose another --out.")
+        saved = {**self._identity, "batch": -1, "part": 0, "held": []} if is_new else self._saved()
+        self.batch, self._part = saved["batch"], saved["part"]
+        self.live = Live(network, air, lateness_us, saved.get("control"))
+        for key in saved["held"]:
+            with reading(str(file := results.part_file(folder, ACCEPTED, key)), "Parquet"):
+                table = MemoryTable(pq.read_table(file), str(file))
+            self.live.hold(Readings.joined([readings for readings, _ in read_all(table, network)]), key)
+        with writing_to(folder):
+            if is_new:
+                self._commit()
+            for partial in (*folder.glob(".*.partial"), *folder.glob("*/.*.partial")):
+                partial.unlink()
+            if not self._part:
+                results.start_folder(folder, network, variables)
+                (folder / ACCEPTED).mkdir(exist_ok=True)
+                results.write_part(folder, ACCEPTED, 0, Readings.joined([]).table(network))
+
+    def _saved(self) -> dict[str, Any]:
+        if (saved := results.read_manifest(self.folder).get("stream")) is None:
+            raise InputError(f"{self.folder} holds a replay, not a stream. Choose another --out.")
+        if changed := [key for key, value in self._identity.items() if saved[key] != value]:
+            raise InputError(
+                f"The stream in {self.folder} was started with another {changed[0]}. Go on with that one "
+                f"(its source is {saved['source']}, its network {self.folder / NETWORK_FILE}), or choose a new --out."
+            )
+        # Spark would number its batches from 0 again, and each would be taken for one that is done.
+        if saved["batch"] >= 0 and not (self.folder / CHECKPOINT / "offsets" / str(saved["batch"])).exists():
+            raise InputError(f"{self.folder / CHECKPOINT} is missing or older than the results. Choose a new --out.")
+        return saved
+
+    def add(self, batch: int, arrivals: Arrivals) -> None:
+        """Take in one of Spark's batches, unless it is one that Spark repeats after a crash."""
+        if batch <= self.batch:
+            return
+        counts, kept, refused = self.live.control.counts, [], []
+        latest_us = time.time_ns() // 1000 + _MOST_AHEAD_US
+        for label, readings, malformed in arrivals:
+            is_late, is_early = self.live.is_late(readings), readings.start_us > latest_us
+            refused.append(malformed)
+            for reason, chosen in (("late", is_late), ("time is in the future", is_early)):
+                if len(rows := np.flatnonzero(chosen)):
+                    (table,) = readings.take(rows).table(self._network).combine_chunks().to_batches()
+                    texts = ArrowRows(table).originals(np.arange(len(rows)))[1]
+                    refused.append(
+                        rejected(label, pa.nulls(len(rows), pa.int64()), pa.repeat(reason, len(rows)), texts)
+                    )
+            kept.append(readings.take(~(is_late | is_early)))
+            counts.update(rows=readings.size + len(malformed), late=int(is_late.sum()))
+            counts.update(malformed=len(malformed) + int(is_early.sum()))
+        accepted, bad = Readings.joined(kept), all_rejected(refused)
+        if len(bad):
+            log.warning("Rejected %s rows, the first as: %s", f"{len(bad):,}", printable(bad["reason"][0].as_py()))
+        self.live.hold(accepted, self._part + 1)
+        self._write(batch, {ACCEPTED: accepted.table(self._network), "rejected": bad, **self.live.close()})
+
+    def flush(self) -> None:
+        """Close the open windows, as the end of a replay does."""
+        self._write(self.batch, self.live.close(everything=True))
+
+    def _write(self, batch: int, tables: dict[str, pa.Table]) -> None:
+        control = self.live.control
+        control.check_interval()
+        if self._has_air and "sections" in tables:
+            values = [column for name in self._identity["environment"] if (column := tables["sections"][f"air_{name}"])]
+            if all(column.null_count == len(column) for column in values):
+                log.warning("The environment has no value for these windows, so pollution is not judged.")
+        with writing_to(self.folder):
+            for name in _TABLES:
+                if len(tables.get(name, ())):
+                    results.write_part(self.folder, name, self._part + 1, tables[name], durable=True)
+                else:
+                    results.part_file(self.folder, name, self._part + 1).unlink(missing_ok=True)
+            self.batch, self._part = batch, self._part + 1
+            self._commit()
+        for action in tables["actions"][-20:].to_pylist():
+            about = " ".join(filter(None, map(action.get, ("section", "plan", "sign", "message", "reason"))))
+            log.info("%s %s: %s", f"{action['time']:%Y-%m-%d %H:%M:%SZ}", action["kind"], printable(about))
+
+    def _commit(self) -> None:
+        control = self.live.control
+        progress = {"batch": self.batch, "part": self._part, "held": self.live.keys, "held_readings": self.live.size}
+        stream = {**self._identity, **progress, "control": control.saved()}
+        content = {"sources": [ACCEPTED], "counts": dict(control.counts), "stream": stream}
+        results.write_manifest(self.folder, self._network, content, durable=True)
