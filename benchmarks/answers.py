@@ -47,7 +47,7 @@ def exposure() -> list[Row]:
 
     rows: list[Row] = []
     for case in _SIZES:
-        folder, is_large = _view(case), case is _SIZES[-1]
+        folder = _view(case)
         view, files = emdi.open(folder), f"{folder}/part-*.parquet"
         own = view.exposure("pm10", above=24)
         command = measure([EMDI, "exposure", folder, "pm10", "--above", 24])
@@ -63,7 +63,7 @@ def exposure() -> list[Row]:
                 np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=1e-8)
                 whole = measure([sys.executable, "-c", _DUCKDB_PROCESS, query, files])
                 figure = "; DuckDB ".join(f"{run.wall_s:.2f} s, {run.peak_mb:,.0f} MB" for run in (command, whole))
-                verdict = command.wall_s <= whole.wall_s if is_large else None
+                verdict = command.wall_s <= whole.wall_s
                 rows.append((f"`emdi exposure`, {case.fixes:,} fixes, whole process", figure, "no slower", verdict))
             figure = f"{warm_s:.2f} s; DuckDB {peer_s:.2f} s"
             rows.append(

@@ -21,6 +21,7 @@ import pytest
 import emdi
 from emdi.synthetic import files
 from emdi.synthetic.city import City
+from tests.patterns.reference import as_dict, brute_force, wanderers
 from tests.processes import BIN, clean_environment, enrich_flags, run
 from tests.support import ROOT, in_order, write
 
@@ -244,3 +245,10 @@ def test_ingest_decodes_on_the_executors(cluster, town, tmp_path):
         emdi.enrich(town["traces"], air).to_pandas() for air in (tmp_path / "air", town["environment"])
     )
     pd.testing.assert_frame_equal(in_order(converted), in_order(direct))
+
+
+def test_patterns_by_region(cluster, tmp_path):
+    fixes, file, out = wanderers(40, hours=2), tmp_path / "fixes.csv", tmp_path / "out"
+    fixes.to_csv(file, index=False)
+    cluster.submit("patterns.py", *enrich_flags({"traces": file, "grid": "2x2", "min_support": 3, "out": out}))
+    assert as_dict(pd.read_parquet(out)) == brute_force(fixes, 3)[0]

@@ -60,7 +60,7 @@ def _draw(axes: Any, layer: Layer, frame: Frame, order: int) -> list[Any]:
     if layer.arrows and lines.any():
         before, tip = np.array([outlines[index][-1].vertices[-2:] for index in np.flatnonzero(lines)]).swapaxes(0, 1)
         heading = (tip - before) / np.hypot(*(tip - before).T)[:, None].clip(1e-9)
-        size = {"units": "inches", "scale": 30 / width, "width": width / 80, "headwidth": 4, "minlength": 0}
+        size = {"units": "inches", "scale": 15 / width, "width": width / 80, "headwidth": 4, "minlength": 0}
         axes.quiver(*tip.T, *heading.T, color=list(colours[lines]), angles="xy", pivot="tip", zorder=order, **size)
     if (points := kind == 0).any():
         spots = shapely.get_coordinates(shapely.centroid(placed[points]))
