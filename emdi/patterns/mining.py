@@ -101,14 +101,15 @@ def _by_region(
 
     chunks = engine.run_items(spark, len(sources), lambda i: sources[i].arrange(partition).stored(folder / store.WORK))
     chunks.sort(key=lambda chunk: chunk.steps[0])
-    schedule = Schedule(chunks, partition.neighbours, request.sync, make_job)
+    schedule = Schedule(chunks, partition.neighbours, request.sync, request.min_support, make_job)
     publisher = Publisher(folder, tables, sum(len(chunk.steps) for chunk in chunks))
     with publisher.running():
         if engine.is_embedded(spark):  # its tasks are threads of this process anyway
             schedule.run(Job.__call__, engine.cores() + len(delays_s), publisher.add)
         else:
             schedule.run(submit, min(len(partition.names), _MOST_SPARK_JOBS), publisher.add)
-    store.write_tables(folder, store.TIMELINE, [_timeline(schedule.records, partition.names, tables.step_us)])
+    if schedule.records:
+        store.write_tables(folder, store.TIMELINE, [_timeline(schedule.records, partition.names, tables.step_us)])
 
 
 def _timeline(records: Sequence[Record], names: Sequence[str], step_us: np.ndarray) -> pa.Table:

@@ -70,7 +70,7 @@ class Patterns:
         """Return each job's `region`, `step`, `ready_s`, `start_s`, `end_s`, `compute_s` and `visits`."""
         self._parts()
         if not (self.folder / store.TIMELINE).exists():
-            raise InputError(f"{self.folder} has no timeline. Mine with --sync local or --sync global.")
+            raise InputError(f"{self.folder} has no timeline: no region ran a job. That takes --sync local or global.")
         return self._read(store.TIMELINE).to_pandas()
 
     def measured_h(self) -> np.ndarray:

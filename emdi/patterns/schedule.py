@@ -79,9 +79,11 @@ class Schedule:
         chunks: Sequence[Chunk],
         neighbours: Neighbours,
         sync: str,
+        min_support: int,
         make_job: Callable[[int, list[Task]], Job],
     ) -> None:
         self._neighbours, self._sync, self._make_job = neighbours, sync, make_job
+        self._min_support = min_support
         self._steps = [step for chunk in chunks for step in chunk.steps.tolist()]
         self._turn_of = {step: turn for turn, step in enumerate(self._steps)}
         self._chunks = chunks
@@ -182,7 +184,7 @@ class Schedule:
         if turn < len(self._steps):
             index = self._chunk_of[step := self._steps[turn]]
             start, stop = self._chunks[index].rows(region, step, step)
-            if visits := stop - start:
+            if (visits := stop - start) >= self._min_support:  # fewer start no pattern
                 new[index] = step, start, stop
                 steps[index].append(step)
         tasks = [

@@ -73,7 +73,7 @@ def test_nothing_is_replaced_unasked_or_for_bad_input(tmp_path):
         mine(out, overwrite=True)
     notes.unlink()
     assert as_dict(pd.read_parquet(out)) == before
-    assert mine(out, overwrite=True, min_support=9999).count() == 0 == len(pd.read_parquet(out))
+    assert mine(out, overwrite=True, min_support=9999, grid="2x2").count() == 0 == len(pd.read_parquet(out))
     assert not (out / "_timeline.parquet").exists()
     for taken in (tmp_path, write(tmp_path / "file", "text")):
         with pytest.raises(emdi.InputError, match="holds no patterns"):
