@@ -142,14 +142,14 @@ class Day:
         for _ in range(script.slow_vehicles.per_day):
             name = list(script.route_vph)[rng.integers(len(script.route_vph))]
             route = list(self._settings.routes).index(name)
-            cells_per_s = rng.uniform(*sorted(script.slow_vehicles.speed_kmh)) / 3.6 / flow.CELL_M
+            cells_per_s = self._between(script.slow_vehicles.speed_kmh) / 3.6 / flow.CELL_M
             start_s = self._now_s + rng.uniform(0, 0.9) * self.length_s
             end_s = start_s + np.count_nonzero(self._roads.path[route] >= 0) / cells_per_s
             first_section = self._settings.routes[name].sections[0]
             self._add("slow_vehicle", first_section, [start_s, end_s, route, 0, cells_per_s, 0, 0])
         for _ in range(script.noise.faults_per_day):
             start_s = self._now_s + rng.uniform(0, self.length_s)
-            end_s = start_s + rng.uniform(*sorted(script.noise.fault_s))
+            end_s = start_s + self._between(script.noise.fault_s)
             self._faults.append((int(rng.integers(len(self._sensors))), start_s, end_s, int(rng.integers(3))))
 
     def add_accident(self, section: str, after_s: float = 0) -> None:
@@ -160,7 +160,7 @@ class Day:
         shares = accidents.capacity_left[self._settings.sections[section].lanes]
         blocked = 2 if len(shares) > 1 and rng.random() < accidents.second_lane_share else 1
         start_s = round(self._now_s + after_s)
-        end_s = start_s + round(rng.uniform(*sorted(accidents.duration_s)))
+        end_s = start_s + round(self._between(accidents.duration_s))
         self._add("accident", section, [start_s, end_s, route, place, 0, shares[blocked - 1], blocked])
 
     def advance(self, seconds: int) -> pa.Table:
@@ -191,6 +191,9 @@ class Day:
                 "occupancy_pct": occupancy_pct.ravel()[rows].round(1),
             }
         )
+
+    def _between(self, bounds: tuple[float, float]) -> float:
+        return self._plans.uniform(min(bounds), max(bounds))
 
     def _add(self, kind: str, section: str, obstacle: list[float]) -> None:
         self._obstacles.append(obstacle)
@@ -224,7 +227,7 @@ def simulate(
     days = played.script.days if days is None else days
     if days < 1 or format not in ("parquet", "csv"):
         raise InputError("--days is at least 1, and --format is parquet or csv.")
-    truth, count = [], 0
+    truth, count = list[dict[str, Any]](), 0
     own = ("readings", "incidents.csv", "network.toml", "scenario.toml")
     with new_folder(out, MARK_FILE, own, overwrite=overwrite) as folder:
         (folder / "readings").mkdir()

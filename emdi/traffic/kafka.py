@@ -118,6 +118,11 @@ def publish(
     roads, topic, count = Network.open(network), Topic.at(to, kafka_options), 0
     tables, failures = open_sources(readings, roads), list[Any]()
     producer, _ = topic.client()
+
+    def delivered(error: Any, _: Any) -> None:
+        if error:
+            failures.append(error)
+
     for table in tables:
         for own, refused in read_all(table, roads):
             if len(refused):
@@ -127,7 +132,7 @@ def publish(
                 texts = ArrowRows(batch).originals(np.arange(len(batch)))[1].to_pylist()
                 # One key, and so one partition: a backlog that is read in order has nothing late in it.
                 for text in texts:
-                    producer.produce(topic.name, text, "readings", on_delivery=lambda e, _: e and failures.append(e))
+                    producer.produce(topic.name, text, "readings", on_delivery=delivered)
                 if producer.flush(6 * _PATIENCE_S) or failures:
                     raise InputError(f"{topic} did not take all readings: {failures[0] if failures else 'timed out'}.")
             count += own.size

@@ -158,7 +158,7 @@ def _track(
                     held = state[0, kind, section] = _NOT_OPEN
                 if said >= FIRED:
                     if held == _NOT_OPEN:
-                        changes.append((window, kind, section, said - FIRED, np.float64(excess_vph[fired])))
+                        changes.append((window, kind, section, int(said) - FIRED, float(np.float64(excess_vph[fired]))))
                     held, fired = window, fired + 1
                 if held == _NOT_OPEN:
                     continue

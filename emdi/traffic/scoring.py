@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 TRUTH_FILE = "incidents.csv"
 GRACE_S = 120  # an alarm this soon after an incident's end is neither a detection nor false
-CALIFORNIA_THRESHOLDS = (8.0, 0.5, 0.15)
+CALIFORNIA_THRESHOLDS = (5.0, 0.6, 0.25)  # from a grid on the seeds that the rules were tuned on
 
 
 class Incident(NamedTuple):
@@ -79,7 +79,7 @@ def score(alarms: list[tuple[str, int]], incidents: list[Incident], network: Net
     by_section: dict[int, list[int]] = {}
     for section, time_us in alarms:
         by_section.setdefault(network.index[section], []).append(time_us)
-    delays_s, explained = [], set()
+    delays_s, explained, firsts = [], set(), set()
     for section, start_us, end_us in incidents:
         own = network.index[section]
         near = [
@@ -89,6 +89,7 @@ def score(alarms: list[tuple[str, int]], incidents: list[Incident], network: Net
             if start_us < time_us <= end_us + GRACE_S * zones.SECOND_US
         ]
         explained.update(near)
+        firsts.update(sorted(near, key=lambda alarm: alarm[1])[:1])
         if in_time := [time_us for _, time_us in near if time_us <= end_us]:
             delays_s.append((min(in_time) - start_us) / zones.SECOND_US)
     false_alarms = len(alarms) - len(explained)
@@ -99,6 +100,7 @@ def score(alarms: list[tuple[str, int]], incidents: list[Incident], network: Net
         "incidents": len(incidents),
         "detected": len(delays_s),
         "false_alarms": false_alarms,
+        "repeated_alarms": len(explained) - len(firsts),
         "section_hours": hours,
     }
 

@@ -59,7 +59,7 @@ class Sink:
         is_new = not (folder / MANIFEST_FILE).exists()
         if is_new and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise InputError(f"{folder} exists and was not made by emdi traffic run. Choose another --out.")
-        saved = {**self._identity, "batch": -1, "part": 0, "held": []} if is_new else self._saved()
+        saved: dict[str, Any] = {**self._identity, "batch": -1, "part": 0, "held": []} if is_new else self._saved()
         self.batch, self._part = saved["batch"], saved["part"]
         self.live = Live(network, air, lateness_us, saved.get("control"))
         for key in saved["held"]:
