@@ -16,7 +16,7 @@ from emdi.collect.sheet import Sheet
 from emdi.graphs.tables import check
 
 MAX_ID_CHARACTERS = 100
-_WHOLE = r"^(0|-?[1-9]\d{0,17})(\.0+)?$"
+_WHOLE = r"^(0|-?[1-9]\d{0,18})(\.0+)?$"
 
 
 def canonical(name: Any) -> int | str:

@@ -40,6 +40,7 @@ class Roads:
         self._is_road, self._was_set = np.zeros((2, len(self.metric.weights) + 1), bool)
         self._is_road[self.arc_links], self._is_road[LOOP] = True, False
         self._loops = network.tail[self.arc_links == LOOP]
+        self.revision = 0
 
     def cost(self, source: Any, target: Any) -> float:
         """Return the cost of the best route between two nodes, `inf` if there is none."""
@@ -99,10 +100,12 @@ class Roads:
     def repair(self, tail: int, head: int, link: int, weight: float) -> int:
         """Set one link, and return the highest rank whose row changed, or -1."""
         self._was_set[link] = True
+        self.revision += 1
         return int(self.metric.one(tail, head, weight))
 
     def mark_set(self, links: np.ndarray) -> None:
         self._was_set[links] = True
+        self.revision += len(links)
 
     def arc_weights(self) -> np.ndarray:
         """Return each arc's weight now."""

@@ -17,6 +17,7 @@ import numpy as np
 
 import emdi
 from emdi.collect.paths import Location, PathLike, local_copy
+from emdi.engine import under_spark_submit
 from emdi.errors import InputError, listing, reading
 from emdi.graphs import edge_lists, streets
 from emdi.graphs.hierarchy import dissect
@@ -57,7 +58,7 @@ class Prepared:
     @classmethod
     def of(cls, network: Network) -> Prepared:
         count, arrival = arrivals(network)
-        if count > 100_000:
+        if count > 100_000 and not under_spark_submit():  # which pours messages into the results
             log.info("Cutting %s nodes into parts", f"{count:,}")
         return cls(network, dissect(count, network.tail, arrival[network.head]))
 

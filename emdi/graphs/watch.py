@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from emdi.errors import InputError
 from emdi.graphs import tables
 from emdi.graphs.distances import QUERY
 from emdi.graphs.events import EVENTS, Events
@@ -82,7 +83,7 @@ class Watch:
     def __init__(
         self, roads: Roads, places: Places, trips: Sequence[tuple[str, Any, Any, float | None]], max_snap_m: float
     ) -> None:
-        self._roads, self._metric = roads, roads.metric
+        self._roads, self._metric, self._revision = roads, roads.metric, roads.revision
         self._trips = [_Trip(name, None if limit is None else checked_weight(limit)) for name, _, _, limit in trips]
         nodes = np.array([places.ends(origin, to, max_snap_m)[0] for _, origin, to, _ in trips], int).reshape(-1, 2)
         self._ends = np.array(roads.ranks(*nodes.T))
@@ -94,6 +95,7 @@ class Watch:
     @property
     def trips(self) -> list[dict[str, Any]]:
         """Each trip as it stands: `trip`, `cost` (None without a route), `threshold`, `above` and `nodes`."""
+        self._check_in_step()
         return [
             {
                 "trip": trip.name,
@@ -120,7 +122,9 @@ class Watch:
                     yield {**stamp(row), **report}
 
     def _change(self, tail: int, head: int, link: int, weight: float) -> list[dict[str, Any]]:
+        self._check_in_step()
         self.counts["updates"] += 1
+        self._revision += 1
         before = weight if link == LOOP else self._metric.weights[link]
         top = self._roads.repair(tail, head, link, weight)
         if weight == before:
@@ -143,6 +147,10 @@ class Watch:
         ]
         self.counts["global_breaches"] += bool(reports)
         return reports
+
+    def _check_in_step(self) -> None:
+        if self._revision != self._roads.revision:
+            raise InputError("The roads were changed without this watch. Change them through it, or make a new one.")
 
     def _review(self, index: int, best: float) -> dict[str, Any] | None:
         trip = self._trips[index]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from emdi.render.maps import Layer
 
 _MOST_STREETS = 30_000
-_FASTEST, _CLEANEST, _BETWEEN = COLOURS[0], COLOURS[2], "#7b3294"
+_FASTEST, _CLEANEST, _BETWEEN, _STREET = COLOURS[0], COLOURS[2], "#7b3294", "#b8b8b8"
 
 
 def with_nodes(routes: Routes) -> pd.DataFrame:
@@ -54,9 +54,8 @@ def notes(routes: Routes) -> list[str]:
     found.append(f"{name}: {describe_variable(details)}{cells}{moment}. Dose is in {_dose_unit(routes)}.")
     (minutes, dose), (slower, lower) = table[["minutes", "dose"]].to_numpy()[[0, -1]]
     if lower < dose:
-        found.append(
-            f"The cleanest route has {1 - lower / dose:.1%} less dose, and takes {slower - minutes:.1f} min more."
-        )
+        more = f"{slower - minutes:.1f} min" if slower - minutes >= 1 else f"{(slower - minutes) * 60:.0f} s"
+        found.append(f"The cleanest route has {1 - lower / dose:.2%} less dose, and takes {more} more.")
     else:
         found.append("The fastest route is also the cleanest.")
     if table["unmeasured_minutes"].any():
@@ -84,7 +83,7 @@ def write_routes(routes: Routes, path: PathLike) -> None:
     if check_suffix(path, MAP_SUFFIXES) in LAYER_SUFFIXES:
         write_map(path, [Layer(with_nodes(routes), shapes)])
         return
-    layers, units = [_streets(routes, shapely.total_bounds(shapes))], {"dose": _dose_unit(routes)}
+    layers, units = _streets(routes, shapes), {"dose": _dose_unit(routes)}
     # The widest at the bottom, so that all show where they share a street.
     for row in [0, *range(len(table) - 1, 0, -1)]:
         route = table.iloc[row]
@@ -106,16 +105,18 @@ def write_routes(routes: Routes, path: PathLike) -> None:
     write_map(path, layers, title=title, notes=[*notes(routes), *credit])
 
 
-def _streets(routes: Routes, bounds: np.ndarray) -> Layer:
+def _streets(routes: Routes, lines: np.ndarray) -> list[Layer]:
     """Return the streets around the routes, coloured by their air where it is known."""
     import pandas as pd
     import shapely
 
-    from emdi.render.maps import Layer
+    from emdi.render.maps import Frame, Layer
 
     network, air = routes.network, routes.air
     assert network.places is not None
-    middle, reach = (bounds[:2] + bounds[2:]) / 2, max(*(bounds[2:] - bounds[:2]), 0.004) * np.array([0.85, 0.6])
+    frame, bounds = Frame.around([Layer(routes.table, lines)]), shapely.total_bounds(lines)
+    middle = (bounds[:2] + bounds[2:]) / 2
+    reach = 0.55 * np.array([frame.width, frame.height * np.cos(np.radians(middle[1]))]) / frame.scale
     is_near = (np.abs(network.places - middle) <= reach).all(axis=1)
     arcs = np.flatnonzero((is_near[network.tail] | is_near[network.head]) & (network.weight < np.inf))
     ends = np.sort([network.tail[arcs], network.head[arcs]], axis=0).astype(np.int64)
@@ -125,10 +126,15 @@ def _streets(routes: Routes, bounds: np.ndarray) -> Layer:
     points, owner = network.lines(arcs)
     shapes = shapely.linestrings(points, indices=owner) if len(arcs) else np.empty(0, object)
     if air is None:
-        return Layer(pd.DataFrame(index=arcs), shapes, colour="#c4c4c4", width_px=1, is_context=True)
+        return [Layer(pd.DataFrame(index=arcs), shapes, colour=_STREET, width_px=1, is_context=True)]
     label = f"{air.variable.name} ({air.variable.unit})" if air.variable.unit else air.variable.name
     table = pd.DataFrame({"mean": air.mean[arcs]})
-    return Layer(table, shapes, label, value="mean", ramp=AIR_RAMP[1:], width_px=1.3, is_context=True)
+    is_known = air.measured[arcs] > 0
+    layers = [
+        Layer(table[is_known], shapes[is_known], label, "mean", AIR_RAMP[1:], width_px=1, is_context=True),
+        Layer(table[~is_known], shapes[~is_known], "No value", colour=_STREET, width_px=1, is_context=True),
+    ]
+    return [layer for layer in layers if len(layer.shapes)]
 
 
 def write_chart(routes: Routes, path: PathLike) -> None:

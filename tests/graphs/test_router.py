@@ -164,6 +164,7 @@ def test_no_queries(replay):
 def test_names_that_look_like_numbers(replay):
     network = "source,target,weight\n7,007,1\n007,9007199254740993,2\n"
     assert replay(HEADER + "query,7.0,007,\nquery,7,9007199254740993,\n", network) == [1, 3]
+    assert Router(arcs((1, 2**62 + 1, 4))).cost("1", str(2**62 + 1)) == 4
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from emdi import InputError
 from emdi.graphs import Router
 from emdi.synthetic.roads import road_events, road_network
 from tests.graphs.reference import TWO_ROUTES, Plain, tangle, weights
@@ -78,6 +79,15 @@ def test_reports_equal_looking_at_every_trip_after_every_change(seed):
             kept = sum(plain.weight[step] for step in pairwise(old["nodes"])) if old["nodes"] else np.inf
             changed = kept > best * (1 + 1e-12) or (best == np.inf and bool(old["nodes"]))
             assert (old["trip"] in reports) == (changed or (best > 5) != old["above"])
+
+
+def test_a_change_behind_the_back_of_a_watch_is_refused(tmp_path):
+    router = Router(write(tmp_path / "roads.csv", TWO_ROUTES))
+    watch = router.watch({"work": ("A", "D", 11)})
+    assert watch.set("A", "B", 6.5)[0]["crossed"] == "above"
+    router.set("A", "C", 0)
+    with pytest.raises(InputError, match="without this watch"):
+        watch.set("C", "D", 7)
 
 
 def test_most_changes_breach_nothing():
