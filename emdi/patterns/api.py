@@ -120,7 +120,8 @@ def mine(
     zone = zone_name(timezone) if timezone else None
     if not (zone := "UTC" if HOUR_US % step_us == 0 else zone or dataset.zone()):
         raise InputError(f"Steps of {step} follow the local clock, and the traces name no zone. Add --timezone.")
-    rules = TripRules(precision, step_us, gap_us, float(max_speed_kmh), zone, tuple(dataset.manifest["variables"]))
+    speed_kmh = min(float(max_speed_kmh), 1e15)  # JSON has no infinity
+    rules = TripRules(precision, step_us, gap_us, speed_kmh, zone, tuple(dataset.manifest["variables"]))
     request = mining.Request(rules, int(min_support), bool(closed), min_people, chosen, layout, delays_s)
     mining.mine(dataset, request, output, None if polygons is None else polygons.select(["region", "geometry"]))
     result = Patterns(output.folder)

@@ -3,11 +3,12 @@
 import geopandas
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import shapely
 
 import emdi
-from emdi import patterns
+from emdi import engine, patterns
 from tests.patterns.reference import START, as_dict, box, brute_force, cell, columns_of, place, trace, traces, wanderers
 from tests.support import grid
 
@@ -35,9 +36,10 @@ def test_any_layout_gives_the_brute_force_count(seed, monkeypatch):
         assert as_dict(mine(view, least, closed=closed, **layout).to_pandas()) == expected, layout
 
 
-def test_both_engines_agree(each_engine):
+def test_a_spark_frame_on_either_engine(each_engine):
     fixes = wanderers(7, hours=1)
-    found = mine(fixes, 3, engine=each_engine).to_pandas()
+    frame = engine.session(each_engine).createDataFrame(pa.table(fixes))
+    found = mine(frame, 3, engine=None).to_pandas()
     assert as_dict(found) == brute_force(fixes, 3)[0]
 
 
