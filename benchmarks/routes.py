@@ -177,13 +177,13 @@ def commands() -> list[Row]:
     for name in ("Bremen", "100 k towns", "1 M towns"):
         network, events, cache = files(name)[0], CACHE / "routes-events.csv", CACHE / "routes-cold"
         router = _router(name)
-        _events(router, 50_000, 4).to_csv(events, index=False)
+        _events(router, 10_000, 4).to_csv(events, index=False)
         shutil.rmtree(cache, ignore_errors=True)
         line = [EMDI, "route", "replay", "--network", network, "--events", events, "--format", "json", "--cache", cache]
         if not rows:
             measure([*line, "--no-cache"])  # compiles
         first, again = measure(line), min((measure(line) for _ in range(2)), key=lambda run: run.wall_s)
-        what = f"{name}: `route replay` of 50,000 changes and queries"
+        what = f"{name}: `route replay` of 10,000 changes and queries"
         rows.append((f"{what}, first run", f"{_spell(first.wall_s)}, {first.peak_mb:,.0f} MB", "", None))
         if find_spec("routingkit_cch"):
             np.save(order := CACHE / "routes-order.npy", router.network.ids.names[np.argsort(router.prepared.order)])

@@ -5,6 +5,7 @@ Every length comes from `_measure`, so a repaired hierarchy equals a fresh one t
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -255,24 +256,22 @@ def _between(h: Hierarchy, low: int, high: int) -> int:
     return start if start < h.first[low + 1] and h.head[start] == high else -1
 
 
-@inline
-def _link(h: Hierarchy, tail: int, head: int) -> int:
-    shortcut = _between(h, min(tail, head), max(tail, head))
-    return shortcut + len(h.head) * (tail > head and shortcut >= 0)
-
-
-@kernel
-def link_of(h: Hierarchy, tail: int, head: int) -> int:
-    """Return where in a flattened array of `Lengths` a pair of nodes is, or -1."""
-    return _link(h, tail, head)
-
-
 @kernel
 def links_of(h: Hierarchy, tail: np.ndarray, head: np.ndarray) -> np.ndarray:
+    """Return where in a flattened array of `Lengths` each pair of nodes is, or -1."""
     found = np.empty(len(tail), np.int64)
     for i in range(len(tail)):
-        found[i] = _link(h, tail[i], head[i])
+        shortcut = _between(h, min(tail[i], head[i]), max(tail[i], head[i]))
+        found[i] = shortcut + len(h.head) * (tail[i] > head[i] and shortcut >= 0)
     return found
+
+
+def link_of(h: Hierarchy, tail: int, head: int) -> int:
+    """The same for one pair, which takes less time than the call of a kernel."""
+    low, high = (tail, head) if tail < head else (head, tail)
+    stop = h.first.item(low + 1)
+    shortcut = bisect_left(h.head.data, high, h.first.item(low), stop)
+    return shortcut + len(h.head) * (tail > head) if shortcut < stop and h.head.item(shortcut) == high else -1
 
 
 @inline
