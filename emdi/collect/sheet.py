@@ -51,6 +51,8 @@ class Sheet:
         if is_numeric(column) or not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
             return is_numeric(column) and column.null_count < len(column)
         kinds = Cells.of(column.drop_null()[:2000]).numbers()[1]
+        if (kinds == EMPTY).all():  # an instrument may start late
+            kinds = Cells.of(column).numbers()[1]
         return bool(2 * np.count_nonzero(kinds == TEXT) < np.count_nonzero(kinds != EMPTY))
 
     def degrees(self, name: str, limit: int) -> np.ndarray:

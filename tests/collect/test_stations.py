@@ -152,3 +152,10 @@ def test_a_comma_is_a_decimal_mark_unless_it_could_be_thousands(tmp_path):
     assert probe(write(tmp_path / "air.csv", mixed), (10, 44)) == [12.5]
     with pytest.raises(emdi.InputError, match=r"'1,200'.*decimal mark"):
         probe(write(tmp_path / "air.csv", 'site,lon,lat,co_ugm3\nA,10,44,"1,200"\nB,11,44,900\n'), (10, 44))
+
+
+def test_a_variable_that_starts_late_is_still_found(tmp_path):
+    times = pd.date_range("2024-01-01", periods=2500, freq="h", tz="UTC")
+    rows = pd.DataFrame({"lon": 10, "lat": 44, "time": times, "pm10 (ug/m3)": 1, "no2 (ug/m3)": ["NA"] * 2499 + [7]})
+    rows.to_csv(tmp_path / "air.csv", index=False)
+    assert probe(tmp_path / "air.csv", (10, 44, times[-1].isoformat()), name="no2") == [7]
