@@ -20,7 +20,7 @@ from emdi.collect.geometry import point_coordinates
 from emdi.collect.lattice import as_grid, distinct_rows
 from emdi.collect.model import EnvironmentOptions, GridPiece, Nodes, Piece, Quantity, StationPiece
 from emdi.collect.names import Roles, plain
-from emdi.collect.rows import Table
+from emdi.collect.rows import ArrowRows, Table
 from emdi.collect.sheet import Sheet, read_sheet
 from emdi.collect.sites import SiteList
 from emdi.collect.times import Clock, Times
@@ -100,9 +100,13 @@ def read_layout(table: Table, options: EnvironmentOptions) -> Layout:
     roles = Roles(sheet.names, sheet.label, options.columns, "--environment-columns")
     end = roles.find("end")
     start = roles.find("start") if end else None
-    time = (start,) if start else roles.time(sheet.rows)
+    time = (start,) if start else roles.time(_sample(sheet))
     sheet, unit_row = _without_captions(sheet, time)
     return Layout(sheet, roles, time, end, roles.find("site", or_first=True), unit_row)
+
+
+def _sample(sheet: Sheet) -> ArrowRows:
+    return ArrowRows(sheet.rows.batch.slice(0, 10_000))
 
 
 def read_readings(table: Table, options: EnvironmentOptions, sites: SiteList | None) -> list[Piece]:
@@ -255,7 +259,8 @@ def read_times(
 ) -> tuple[Clock, Times]:
     """Read a time in every row."""
     in_zone = "UTC" if names.says_utc(columns) else zone
-    clock = Clock(sheet.label, columns, in_zone, "--environment-timezone", options.time_format).settled(sheet.rows, [])
+    clock = Clock(sheet.label, columns, in_zone, "--environment-timezone", options.time_format)
+    clock = clock.settled(_sample(sheet), [sheet.rows])
     times = clock.read(sheet.rows)
     if times.valid is not None:
         raise sheet.bad_cell(columns[0], int(np.argmin(times.valid)), "is not a time", "Correct or remove the row.")

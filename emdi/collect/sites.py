@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,4 +63,4 @@ def read_site_list(source: Any, encoding: str) -> SiteList:
 
 def station_key(text: str) -> str:
     """Spreadsheets drop a code's leading zeros, and change the case of a name."""
-    return " ".join(text.casefold().split()).lstrip("0")
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).lstrip("0")

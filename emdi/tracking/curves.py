@@ -15,9 +15,11 @@ import numpy as np
 HOUR_S = 3600.0
 HOURS, TERMS = 24, 4
 # Two harmonics of the day for each hour, rounded so that machines with different maths libraries agree.
-_BASIS = tuple(
-    tuple(round(wave(turns * hour * math.pi / 12), 6) for turns in (1, 2) for wave in (math.cos, math.sin))
-    for hour in range(HOURS)
+_BASIS = np.array(
+    [
+        [round(wave(turns * hour * math.pi / 12), 6) for turns in (1, 2) for wave in (math.cos, math.sin)]
+        for hour in range(HOURS)
+    ]
 )
 
 # `count` is how many stations stand behind the value, and 0 where there is none. A `daily` curve has a value for each
@@ -43,8 +45,11 @@ def hours_of(time_s: float) -> tuple[int, int]:
 
 
 def rise(wave: Any, hour: int) -> float:
-    basis = _BASIS[hour % HOURS]
-    return wave[0] * basis[0] + wave[1] * basis[1] + wave[2] * basis[2] + wave[3] * basis[3]
+    return _rise_in_day(wave, hour % HOURS)
+
+
+def _rise_in_day(wave: Any, at: int) -> float:
+    return wave[0] * _BASIS[at, 0] + wave[1] * _BASIS[at, 1] + wave[2] * _BASIS[at, 2] + wave[3] * _BASIS[at, 3]
 
 
 def value_at(curve: Record, hour: int) -> float:
@@ -84,4 +89,4 @@ def follow(curve: Record, model: Record, daily: bool) -> None:
     if daily:
         start = rise(model.wave, model.hour)
         for hour in range(HOURS):
-            curve.by_hour[hour] = model.sent + (rise(model.wave, hour) - start)
+            curve.by_hour[hour] = model.sent + (_rise_in_day(model.wave, hour) - start)

@@ -109,7 +109,7 @@ class Observer(_Node):
             return []
         if not self._learns:
             return self._say("value", link.curve.level if link.curve.count else None)
-        model, daily = link.model, link.curve.daily
+        model, daily = link.model, bool(link.curve.daily)
         value = model.sent if link.curve.count else None
         if self._sequence and not self._is_heartbeat_due():
             return self._say("learn", value, daily=daily)
@@ -241,4 +241,4 @@ class Tracker(_Receiver):
     def value(self, time_s: float) -> float | None:
         """Return the tracked value, or None while no station has one."""
         value = pools.answer(self._pool, self._cells, self._catch_up(time_s))
-        return None if math.isnan(value) else value
+        return None if math.isnan(value) else float(value)

@@ -15,6 +15,7 @@ from emdi.tracking.curves import CURVE, HOURS, Record, copy_curve, value_at
 
 SUM, MEAN = -1.0, -2.0  # in place of a quantile
 _LOWER, _UPPER = 0, 1
+_BUSY_NEWS = 12
 
 POOL = np.dtype(
     [
@@ -24,6 +25,8 @@ POOL = np.dtype(
         ("sizes", "i8", 2),  # of the heaps
         ("daily", "i8"),  # how many senders' curves are daily
         ("hour", "i8"),  # of the day, for which the heaps are in order
+        ("news", "i8"),  # messages heard, halved for each hour before `news_hour`
+        ("news_hour", "i8"),
         ("sent", CURVE),
     ],
     align=True,
@@ -38,6 +41,7 @@ def put(pool: Record, cells: Any, sender: int, curve: Record, hour: int) -> None
     own = cells[pool.start + pool.senders + sender]
     was_present = own.curve.count > 0
     pool.daily += int(curve.daily) - int(own.curve.daily)
+    pool.news, pool.news_hour = _news(pool, hour) + 1, hour
     copy_curve(own.curve, curve)
     if pool.quantile < 0:
         node = (pool.senders + sender) >> 1
@@ -64,19 +68,25 @@ def answer(pool: Record, cells: Any, hour: int) -> float:
 def settle(pool: Record, cells: Any, hour: int) -> bool:
     """Say whether the aggregate differs from what a relay last sent, and if so replace that.
 
-    The new curve covers the whole day, so a relay has news only after one of its senders had.
+    The new curve covers the whole day, so a relay has news only after one of its senders had. Where many do, a rank in
+    the middle changes within the hour, and the plain value serves as well.
     """
     sent, count = pool.sent, _count(pool, cells)
     level = _aggregate(pool, cells, hour) if count else 0.0
     if count == sent.count and level == value_at(sent, hour):
         return False
-    sent.level, sent.count, sent.daily = level, count, pool.daily > 0
+    is_fleeting = 0 < pool.quantile < 1 and _news(pool, hour) >= _BUSY_NEWS
+    sent.level, sent.count, sent.daily = level, count, pool.daily > 0 and not is_fleeting
     if sent.daily and (pool.quantile == 0 or pool.quantile == 1):
         _envelope(pool, cells)
     elif sent.daily:
         for later in range(hour + 1, hour + 1 + HOURS):
             sent.by_hour[later % HOURS] = _aggregate(pool, cells, later)
     return True
+
+
+def _news(pool: Record, hour: int) -> int:
+    return pool.news >> min(abs(hour - pool.news_hour), 62)
 
 
 def _envelope(pool: Record, cells: Any) -> None:
@@ -109,9 +119,13 @@ def rank_of(quantile: float, count: int) -> tuple[int, float]:
 
 def _add(total: Record, one: Record, other: Record) -> None:
     total.level, total.count, total.daily = one.level + other.level, one.count + other.count, one.daily or other.daily
-    if total.daily:
+    if one.daily and other.daily:
         for hour in range(HOURS):
-            total.by_hour[hour] = value_at(one, hour) + value_at(other, hour)
+            total.by_hour[hour] = one.by_hour[hour] + other.by_hour[hour]
+    elif total.daily:
+        by_hour, level = (one.by_hour, other.level) if one.daily else (other.by_hour, one.level)
+        for hour in range(HOURS):
+            total.by_hour[hour] = by_hour[hour] + level
 
 
 def _quantile(pool: Record, cells: Any, hour: int) -> float:

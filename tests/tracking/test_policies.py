@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from emdi.tracking import Network, Observer, Tracker, read_series, track
+from emdi.tracking import Message, Network, Observer, Relay, Tracker, read_series, track
 from tests.tracking.support import Live, changes, deadband, fewest_messages, opttrack
 
 
@@ -99,6 +99,20 @@ def test_a_relay_never_has_more_news_than_its_stations(function):
     live = Live(Network("abcd", function=function, relays=1), 5)
     held = [live.step(hour * 3600, dict(zip("abcd", row, strict=True))) for hour, row in enumerate(values)]
     assert held == list(result.series["tracked"])
+
+
+def test_a_busy_relay_sends_a_plain_median_and_the_whole_day_once_it_is_quiet():
+    names = [f"s{number}" for number in range(21)]
+    relay, tracker = Relay("relay", names, function="median"), Tracker(["relay"], function="median")
+    for level, name in enumerate(names):
+        relay.receive(Message(name, "model", 1, 0.0, level, daily=True, state=(level, 0, 1, 0, 0, 8, 0, 0)))
+    sizes = []
+    for hour in range(48):
+        for message in relay.tick(hour * 3600):
+            tracker.receive(message)
+            sizes.append(len(message.state))
+        assert tracker.value(hour * 3600) == pytest.approx(10 + 8 * math.sin(hour * math.pi / 12), abs=1e-4)
+    assert sizes == [1, 25]
 
 
 @pytest.mark.parametrize("variable", "PM2.5 PM10 SO2 NO2 CO O3 TEMP PRES DEWP RAIN WSPM".split())
