@@ -85,9 +85,21 @@ def with_dwell(view: Dataset, columns: Sequence[str], most_us: int) -> Iterator[
         yield people(weigh, schema)
 
 
+def _joined(batches: Batches, rows: int) -> Batches:
+    """Every piece costs a fixed time, so the more buckets there are, the more rows are cut at once."""
+    held: list[pa.RecordBatch] = []
+    for batch in filter(len, batches):
+        held.append(batch)
+        if sum(map(len, held)) >= rows:
+            yield pa.concat_batches(held) if len(held) > 1 else batch
+            held = []
+    if held:
+        yield pa.concat_batches(held)
+
+
 def _split(batches: Batches, count: int) -> Pieces:
     """Cut each batch by bucket. A piece carries the names of its own users only."""
-    for batch in filter(len, batches):
+    for batch in _joined(batches, min(count << 15, 1 << 20)):
         users = batch["_person"].dictionary_encode()
         names = users.dictionary.cast(pa.large_string())
         offsets, text = names.buffers()[1:]

@@ -8,7 +8,7 @@ from typing import Any
 
 import emdi
 from emdi.cli.enrich import add_grid_flags, add_region_flags, add_trace_flags
-from emdi.cli.parsing import Pairs, add_command, add_engine_flags
+from emdi.cli.parsing import Pairs, add_command, add_engine_flags, numbers
 
 log = logging.getLogger("emdi")
 
@@ -32,7 +32,7 @@ def register(commands: Any) -> None:
     add("environment", nargs="*", metavar="FILE", help="GRIB, NetCDF, Zarr or ZIP: files, folders or globs")
     add("--out", metavar="PATH", help="one .parquet, .csv or .csv.gz file, or a folder of parts")
     add("--format", choices=("parquet", "csv"), help="of a folder's parts (default: parquet)")
-    add("--bbox", type=_numbers, metavar="W,S,E,N", help="keep this area; write --bbox=-4,40,-3,41 for a minus sign")
+    add("--bbox", type=numbers, metavar="W,S,E,N", help="keep this area; write --bbox=-4,40,-3,41 for a minus sign")
     add_grid_flags(add)
     add_engine_flags(command)
 
@@ -47,10 +47,6 @@ def register(commands: Any) -> None:
     add("--url", metavar="URL", help="a mirror of the service; it is sent your key")
     add_trace_flags(command)
     add_region_flags(command)
-
-
-def _numbers(text: str) -> list[float]:
-    return [float(number) for number in text.split(",")]
 
 
 def _inspect(files: list[str], style: str = "text", **options: Any) -> None:

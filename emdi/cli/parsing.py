@@ -80,6 +80,10 @@ class Pairs(argparse.Action):
         setattr(namespace, self.dest, pairs)
 
 
+def numbers(text: str) -> list[float]:
+    return [float(number) for number in text.split(",")]
+
+
 def add_command(commands: Any, name: str, run: Callable[..., None], needed: Sequence[str] = ()) -> Parser:
     """Add a command whose help is its function's docstring. `needed` may come from the line or from `--config`."""
     command = commands.add_parser(name, help=(run.__doc__ or "").splitlines()[0].rstrip("."), description=run.__doc__)

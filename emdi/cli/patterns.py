@@ -9,8 +9,7 @@ from typing import Any
 
 from emdi import patterns
 from emdi.cli.enrich import add_environment_flags, add_region_flags, add_trace_flags
-from emdi.cli.inputs import _numbers
-from emdi.cli.parsing import Pairs, Parser, add_command, add_engine_flags, add_format_flag, add_group
+from emdi.cli.parsing import Pairs, Parser, add_command, add_engine_flags, add_format_flag, add_group, numbers
 from emdi.cli.queries import show
 from emdi.errors import InputError
 
@@ -78,7 +77,7 @@ def _add_mine(command: Parser) -> None:
         choices=("even", "balanced", "polygons"),
         help="equal areas, equal loads, or --regions as they are (default: polygons with --regions alone, else even)",
     )
-    add("--bbox", type=_numbers, metavar="W,S,E,N", help="of an even grid; write --bbox=-4,40,-3,41 for a minus sign")
+    add("--bbox", type=numbers, metavar="W,S,E,N", help="of an even grid; write --bbox=-4,40,-3,41 for a minus sign")
     add("--slow", action=Pairs, metavar="REGION=DURATION", help="hold back each job of a region, such as r1c1=2s")
     add_trace_flags(command)
     add_region_flags(command)
