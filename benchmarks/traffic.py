@@ -28,7 +28,7 @@ TITLE = "Traffic"
 METHOD = """\
 **Detection.** The rules were tuned on seeds 1 to 6 of the `bilbao` scenario, and are scored on seeds 1001 to 1010.
 California's three thresholds come from a grid on the tuning seeds. Portland is 30 days of I-205 (FHWA and
-PORTAL), with labels by Liu et al. (2022); nothing was tuned on it.
+PORTAL), with labels by Liu et al. (2022); no threshold was fitted to it.
 [traffic.md](traffic.md#scores) defines the scores.
 
 **Replay.** Copies of the Bilbao network, each with its own seed, as two CSV files. Esper 9.0 runs the same cleaning and
@@ -70,6 +70,7 @@ def _scores(found: dict[str, Any]) -> str:
 def detection() -> list[Row]:
     from benchmarks.traffic_portland import convert
     from emdi import traffic
+    from emdi.traffic.settings import tables_in
 
     runs = [traffic.evaluate(folder, ROOT / "conf/traffic.toml") for folder in held_out()]
     pooled = []
@@ -103,10 +104,14 @@ def detection() -> list[Row]:
     rows.append(("California, same seeds", _scores(pooled[1]), "", None))
     if not (source := SHARED / "traffic/portland_i205").exists():
         return [*rows, ("Portland I-205", "skipped: needs ../shared", "", None)]
-    real = traffic.evaluate(_cached("traffic-portland", lambda out: convert(source, out)))
+    folder = _cached("traffic-portland", lambda out: convert(source, out))
+    rules = tables_in((ROOT / "conf/traffic.toml").read_text("utf-8"), ("[rules",))
+    (tuned := folder / "tuned.toml").write_text("\n".join([(folder / "network.toml").read_text(), *rules]), "utf-8")
+    real = traffic.evaluate(folder)
     return [
         *rows,
-        ("Portland I-205, rules", _scores(real), "", None),
+        ("Portland I-205, the rules as tuned above", _scores(traffic.evaluate(folder, tuned)), "", None),
+        ("Portland I-205, the paper's rule alone, as other networks get it", _scores(real), "", None),
         ("Portland I-205, California, on estimated occupancy", _scores(real["california"]), "", None),
     ]
 

@@ -32,6 +32,7 @@ def register(commands: Any) -> None:
     add("--overwrite", action="store_true", help="replace earlier results")
     add_format_flag(command)
     _add_reading_flags(command)
+    add_environment_flags(command)
     add_engine_flags(command)
 
     command = add_command(group, "run", _run, needed=("source", "out"))
@@ -44,16 +45,18 @@ def register(commands: Any) -> None:
     add("--master", metavar="URL", help="Spark master (default: local[*])")
     _add_kafka_flag(add)
     _add_reading_flags(command)
+    add_environment_flags(command)
 
-    add = add_command(group, "publish", _publish, needed=("readings", "to")).add_argument
+    command = add_command(group, "publish", _publish, needed=("readings", "to"))
+    add = command.add_argument
     add("readings", nargs="*", metavar="READINGS", help="as for replay")
     add("--to", metavar="kafka://HOST:PORT/TOPIC")
-    _add_network_flag(add)
     _add_kafka_flag(add)
+    _add_reading_flags(command)
 
     command = add_command(group, "evaluate", _evaluate, needed=("folder",))
     command.add_argument("folder", nargs="?", metavar="DIR", help="holds readings/, incidents.csv and network.toml")
-    _add_network_flag(command.add_argument)
+    _add_reading_flags(command)
     add_format_flag(command)
     add_engine_flags(command)
 
@@ -96,7 +99,6 @@ def _add_reading_flags(command: Parser) -> None:
     add("--timezone", metavar="ZONE", help="zone of times that name none")
     add("--time-format", metavar="FORMAT", help="day-first, month-first, epoch-s, epoch-ms, or a strftime pattern")
     add("--encoding", metavar="NAME", help="of text files (default: utf-8)")
-    add_environment_flags(command)
 
 
 def _print(table: Any, style: str) -> None:

@@ -144,7 +144,7 @@ class Day:
             route = list(self._settings.routes).index(name)
             cells_per_s = self._between(script.slow_vehicles.speed_kmh) / 3.6 / flow.CELL_M
             start_s = self._now_s + rng.uniform(0, 0.9) * self.length_s
-            end_s = start_s + np.count_nonzero(self._roads.path[route] >= 0) / cells_per_s
+            end_s = start_s + int(np.count_nonzero(self._roads.path[route] >= 0)) / cells_per_s
             first_section = self._settings.routes[name].sections[0]
             self._add("slow_vehicle", first_section, [start_s, end_s, route, 0, cells_per_s, 0, 0])
         for _ in range(script.noise.faults_per_day):

@@ -106,10 +106,7 @@ def replay_on(
             _write(folder, control, int(verdicts.windows[-1]) // network.stretch)
         counts = control.counts + Counter(malformed=tally.total(), rows=tally.total() + control.counts["readings"])
         if not counts["readings"]:
-            raise InputError(
-                f"No row is a reading ({listing(f'{count:,} {reason}' for reason, count in tally.items())}). "
-                f"The network's sensors are {listing(network.sensors.to_pylist(), 4)}; --network gives another."
-            )
+            raise _nothing_read(tally, network)
         control.check_interval()
         if air and not counts["air_values"]:
             raise InputError("The environment has no value at the times of the readings. See its period: emdi inspect.")
@@ -118,6 +115,12 @@ def replay_on(
         sources = [*map(str, files), *_keep_frames(tables, network, folder)]
         results.write_manifest(folder, network, {"sources": sources, "counts": dict(counts)})
     return Results(target)
+
+
+def _nothing_read(tally: Counter[str], network: Network) -> InputError:
+    reasons = listing(f"{count:,} {reason}" for reason, count in tally.items()) if tally else "there are no rows"
+    hint = f" The network's sensors are {listing(network.sensors.to_pylist(), 4)}; --network gives another."
+    return InputError(f"No row is a reading: {reasons}.{hint if 'unknown sensor' in tally else ''}")
 
 
 def _keep_frames(tables: list[Table], network: Network, folder: Path) -> list[str]:

@@ -111,11 +111,19 @@ def _read(fields: pa.MapArray, network: Network) -> tuple[Readings, Any, Any]:
 
 
 def publish(
-    readings: Any, to: str, network: PathLike | None = None, *, kafka_options: Mapping[str, str] | None = None
+    readings: Any,
+    to: str,
+    network: PathLike | None = None,
+    *,
+    kafka_options: Mapping[str, str] | None = None,
+    **feed: Any,
 ) -> int:
-    """Send stored readings to `kafka://HOST:PORT/TOPIC` in the order of their rows, and return how many."""
+    """Send stored readings to `kafka://HOST:PORT/TOPIC` in the order of their rows, and return how many.
+
+    `feed` takes `columns`, `timezone`, `time_format` and `encoding`, as `replay` does.
+    """
     readings, network = unpack_folder(readings, network)
-    roads, topic, count = Network.open(network), Topic.at(to, kafka_options), 0
+    roads, topic, count = Network.open(network).with_feed(feed), Topic.at(to, kafka_options), 0
     tables, failures = open_sources(readings, roads), list[Any]()
     producer, _ = topic.client()
 

@@ -49,11 +49,15 @@ def evaluate(
     engine: Literal["embedded", "spark"] | None = None,
     master: str | None = None,
     spark: SparkSession | None = None,
+    **feed: Any,
 ) -> dict[str, Any]:
-    """Replay a folder's `readings/`, and score the problems of type `incident` against its `incidents.csv`."""
+    """Replay a folder's `readings/`, and score the problems of type `incident` against its `incidents.csv`.
+
+    `feed` takes `columns`, `timezone`, `time_format` and `encoding`, as `replay` does.
+    """
     if not (truth := Path(folder).expanduser() / TRUTH_FILE).is_file():
         raise InputError(f"{folder} has no {TRUTH_FILE}. Give a folder that emdi traffic simulate wrote.")
-    roads = Network.open(unpack_folder(folder, network)[1])
+    roads = Network.open(unpack_folder(folder, network)[1]).with_feed(feed)
     settings, incidents = roads.settings, read_incidents(truth, roads)
     check_known("The evaluation", ["incident"], "network's problems", settings.problems)
     both = roads.with_settings(
@@ -113,7 +117,7 @@ def read_incidents(file: Path, network: Network) -> list[Incident]:
         return []
     sheet, times = read_sheet(table), []
     for name in edges:
-        clock = Clock(table.label, (name,), feed.timezone and zones.zone_name(feed.timezone), "[readings] timezone =")
+        clock = Clock(table.label, (name,), feed.timezone and zones.zone_name(feed.timezone), format=feed.time_format)
         if (found := clock.settled(sheet.rows, []).read(sheet.rows)).valid is not None:
             raise sheet.bad_cell(name, int(found.valid.argmin()), "is not a time", "Correct or remove the row.")
         times.append(found.micros.tolist())

@@ -185,17 +185,21 @@ def validated(model: type[Model], document: dict[str, Any], label: str) -> Model
         raise InputError(f"{label} is not valid. {listing(faults, 5)}.") from error
 
 
+def tables_in(text: str, starts: tuple[str, ...]) -> list[str]:
+    return [table for table in re.split(r"\n(?=\[)", text) if table.startswith(starts)]
+
+
 def open_settings(path: PathLike | None) -> tuple[Settings, str, str]:
     """Read a network file, by default the built-in one. Return it, its text, and what messages call it.
 
-    A file without grades, problems or rules gets the built-in ones. They join its text too, so that results keep the
-    rules that made them.
+    A file without grades, problems or rules gets the built-in ones, but for the rules that were tuned on the
+    simulator. They join its text too, so that results keep the rules that made them.
     """
     built_in = files("emdi.traffic").joinpath("bilbao.toml").read_text("utf-8")
     text, label = (built_in, "The built-in network") if path is None else (read_text(path), str(path))
     document = parse_toml(text, label)
     if missing := tuple(f"[{key}" for key in ("grades", "problems", "rules") if key not in document):
-        added = "\n".join(table for table in re.split(r"\n(?=\[)", built_in) if table.startswith(missing))
+        added = "\n".join(table for table in tables_in(built_in, missing) if not table.startswith("[rules.tuned_"))
         text, document = f"{text}\n\n{added}", {**tomllib.loads(added), **document}
     settings = validated(Settings, document, label)
     try:

@@ -35,7 +35,7 @@ from emdi.traffic.sink import CHECKPOINT, Arrivals, Sink, open_sink
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-_BYTES_PER_BATCH = 64 << 20
+_BYTES_PER_BATCH = 256 << 20
 _SETTLED_S = 0.3
 # Hadoop's default manager starts a process for each rename on a local disk, which would double a batch's overhead.
 _SPARK_SETTINGS = {

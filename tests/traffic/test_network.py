@@ -12,6 +12,10 @@ def test_the_file_in_conf_is_the_built_in_network():
     assert Network.open(ROOT / "conf/traffic.toml").fingerprint == Network.open().fingerprint
 
 
+def test_another_network_inherits_no_rule_that_was_tuned_on_the_simulator(network):
+    assert list(Network.open(network()).settings.rules) == ["retention", "narrowing", "over_capacity", "bad_air"]
+
+
 def test_an_engineer_adds_a_problem_and_a_rule_without_code(network):
     more = """
 [problems.braking]

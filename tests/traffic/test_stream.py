@@ -42,7 +42,11 @@ def wait_for(condition, process):
 
 
 def test_after_kill_9_a_folder_stream_goes_on_and_equals_a_replay(simulated, tmp_path):
-    readings, inbox, out = pd.read_parquet(simulated / "readings")[:160_000], tmp_path / "in box [1]", tmp_path / "out"
+    readings, inbox, out = (
+        pd.read_parquet(simulated / "readings")[:160_000],
+        tmp_path / "in box [1]",
+        tmp_path / "my out",
+    )
     inbox.mkdir()
     cuts = np.linspace(0, len(readings), 5, dtype=int)
 
