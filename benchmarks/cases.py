@@ -54,9 +54,9 @@ class Case:
         suffix = "csv" if self.environment == "stations" else "nc"
         has_real = (SHARED / real).exists()
         return {
-            "traces": _cached(f"{stem}-{self.fixes}.{self.format}", self._write_fixes),
-            "environment": _cached(f"{stem}-{self.environment}.{suffix}", self._write_environment),
-            "regions": str(SHARED / real) if has_real else _cached(f"{stem}.geojson", self._write_regions),
+            "traces": cached(f"{stem}-{self.fixes}.{self.format}", self._write_fixes),
+            "environment": cached(f"{stem}-{self.environment}.{suffix}", self._write_environment),
+            "regions": str(SHARED / real) if has_real else cached(f"{stem}.geojson", self._write_regions),
             "region_name": name_field if has_real else "name",
         }
 
@@ -93,7 +93,7 @@ class Case:
         files.write_netcdf(path, "pm10", city.air_ugm3(lon, lat), city.hours, lon, lat)
 
 
-def _cached(name: str, write: Callable[[Path], None]) -> str:
+def cached(name: str, write: Callable[[Path], None]) -> str:
     path = CACHE / name
     if not path.exists():
         CACHE.mkdir(mode=0o700, parents=True, exist_ok=True)

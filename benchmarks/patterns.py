@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks.cases import CACHE, _cached
+from benchmarks.cases import CACHE, cached
 from benchmarks.measure import Measured, measure
 from benchmarks.patterns_fleet import write_fleet
 from benchmarks.race import EMDI
@@ -37,7 +37,7 @@ _MODES = {
 def fleet(vehicles: int = 10_000, days: int = 7) -> str:
     seed = int(os.environ.get("EMDI_BENCH_SEED", 0))
     name = f"fleet-seed{seed}-{vehicles}x{days}.parquet"
-    return _cached(name, lambda path: write_fleet(path, vehicles, days, _FIXES_A_DAY, seed))
+    return cached(name, lambda path: write_fleet(path, vehicles, days, _FIXES_A_DAY, seed))
 
 
 def _flags(traces: str, *more: object) -> list[object]:

@@ -1,7 +1,10 @@
 """Numba settings shared by all kernels."""
 
 import functools
+import hashlib
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -9,6 +12,7 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
+_ROOT = Path(__file__).parents[1]
 # nogil lets the embedded engine's tasks, which are threads of one process, use every core.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 _HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": False}
@@ -17,9 +21,27 @@ _HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "forceinline": True, "_nrt": Fals
 class _Cache(FunctionCache):
     """Loads machine code without first importing the whole compiler, which would add 0.4 s to every process."""
 
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # Numba watches only the kernel's own file, so after an upgrade it would run a helper's old code.
+        return (*super()._index_key(signature, codegen), _digest(self._py_func.__module__))
+
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
         return self._load_overload(signature, target_context)
+
+
+@functools.cache
+def _digest(module: str) -> str:
+    """Hash a module of EMDI, and those that it imports at its top, and so on."""
+    sources: dict[str, bytes] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        if name not in sources and (file := _ROOT / f"{name.replace('.', '/')}.py").is_file():
+            sources[name] = file.read_bytes()
+            for package, names in re.findall(r"^from (emdi\S*) import (\([^)]*|.*)", sources[name].decode(), re.M):
+                waiting += [package, *(f"{package}.{part}" for part in re.findall(r"\w+", names))]
+    return hashlib.sha1(b"".join(sources[name] for name in sorted(sources))).hexdigest()
 
 
 def inline(function: Callable[..., Any]) -> Any:
@@ -31,7 +53,6 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function of arrays and numbers, and cache the machine code on disk.
 
     Arrays go in contiguous and read-only, as Arrow's are, so each kernel is compiled for one signature only.
-    The cache follows the kernel's own file: after changing a helper in another, run `make clean`.
     """
     compiled = numba.njit(**_OPTIONS)(function)
     compiled._cache = _Cache(function)

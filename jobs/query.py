@@ -1,4 +1,4 @@
-"""`emdi top`, `exposure`, `report` and the other commands on a view, for spark-submit. The first argument says which."""
+"""`emdi top`, `report` and the other commands on a view, for spark-submit. The first argument says which."""
 
 import sys
 

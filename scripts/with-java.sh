@@ -27,7 +27,7 @@ install_java() {
     elif command -v apt-get >/dev/null; then
         sudo="$([ "$(id -u)" = 0 ] || echo sudo)"
         $sudo apt-get update -qq
-        $sudo apt-get install -y -qq openjdk-17-jre-headless || $sudo apt-get install -y -qq openjdk-21-jre-headless
+        $sudo apt-get install -y -qq openjdk-17-jdk-headless || $sudo apt-get install -y -qq openjdk-21-jdk-headless
     fi
 }
 

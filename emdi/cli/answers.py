@@ -7,7 +7,7 @@ from typing import Any
 
 import emdi
 from emdi.cli.enrich import add_environment_flags, add_region_flags
-from emdi.cli.parsing import Parser, add_command, add_engine_flags, add_format_flag, take_engine
+from emdi.cli.parsing import Parser, add_command, add_engine_flags, add_format_flag, numbers, take_engine
 from emdi.cli.queries import (
     add_dwell_flag,
     add_export_flags,
@@ -47,7 +47,7 @@ def register(commands: Any) -> None:
     command = add_view_command(commands, "near", _near, "variable", flags=("pois", "at"))
     add = command.add_argument
     add("--pois", metavar="FILE", help="points of interest: a table with lon and lat, or any vector file")
-    add("--at", type=position, metavar="LON,LAT", help="where to look from; write --at=-97.7,30.3 in the west")
+    add("--at", type=numbers, metavar="LON,LAT", help="where to look from")
     add("-k", type=int, metavar="K", help="how many (default: 5)")
     add("--radius-m", type=float, metavar="M", help="how far to look (default: 1000)")
     add("--around-m", type=float, metavar="M", help="a point's mean is over the fixes this near to it (default: 200)")
@@ -69,10 +69,6 @@ def register(commands: Any) -> None:
     command.add_argument("--out", metavar="FILE.html")
     command.add_argument("--variable", metavar="NAME", help="default: the view's first")
     _add_page_flags(command)
-
-
-def position(text: str) -> list[float]:
-    return [float(part) for part in text.split(",")]
 
 
 def _register_limits(command: Parser) -> None:

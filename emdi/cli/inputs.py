@@ -32,7 +32,7 @@ def register(commands: Any) -> None:
     add("environment", nargs="*", metavar="FILE", help="GRIB, NetCDF, Zarr or ZIP: files, folders or globs")
     add("--out", metavar="PATH", help="one .parquet, .csv or .csv.gz file, or a folder of parts")
     add("--format", choices=("parquet", "csv"), help="of a folder's parts (default: parquet)")
-    add("--bbox", type=numbers, metavar="W,S,E,N", help="keep this area; write --bbox=-4,40,-3,41 for a minus sign")
+    add("--bbox", type=numbers, metavar="W,S,E,N", help="keep this area")
     add_grid_flags(add)
     add_engine_flags(command)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**{"argument_default": argparse.SUPPRESS, "allow_abbrev": False, **settings})
+        # Else argparse takes a western position, such as -73.99,40.75, for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def parse_command(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Parse the command line, and fill in from `--config` whatever it leaves out."""

@@ -77,7 +77,7 @@ def _add_mine(command: Parser) -> None:
         choices=("even", "balanced", "polygons"),
         help="equal areas, equal loads, or --regions as they are (default: polygons with --regions alone, else even)",
     )
-    add("--bbox", type=numbers, metavar="W,S,E,N", help="of an even grid; write --bbox=-4,40,-3,41 for a minus sign")
+    add("--bbox", type=numbers, metavar="W,S,E,N", help="of an even grid")
     add("--slow", action=Pairs, metavar="REGION=DURATION", help="hold back each job of a region, such as r1c1=2s")
     add_trace_flags(command)
     add_region_flags(command)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -91,8 +90,6 @@ def _route_command(commands: Any, name: str, run: Callable[..., None], *needed: 
 
 
 def _add_trip_flags(command: Parser) -> None:
-    # Else argparse takes a western position, such as -73.99,40.75, for a flag.
-    command._negative_number_matcher = re.compile(r"-\.?\d")
     add = command.add_argument
     add("--from", dest="origin", metavar="LON,LAT", help="a position, or a node's name")
     add("--to", dest="destination", metavar="LON,LAT", help="a position, or a node's name")

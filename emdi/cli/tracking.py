@@ -107,7 +107,9 @@ def _track(
 
 def _check(delta: list[str], compare: bool, out: str | None, plot: str | None, options: dict[str, Any]) -> None:
     """Refuse what cannot work before any file is read."""
-    from emdi.render.tracking import PICTURE_SUFFIXES, TABLE_SUFFIXES, suffix_of
+    from emdi.render.files import check_suffix
+    from emdi.render.plots import CHART_SUFFIXES
+    from emdi.render.tracking import TABLE_SUFFIXES
     from emdi.tracking.series import list_inputs
 
     if len(delta) > 1 and not compare:
@@ -117,10 +119,10 @@ def _check(delta: list[str], compare: bool, out: str | None, plot: str | None, o
     if plot and "by" in options:
         raise InputError("--plot draws one network, so leave out --by.")
     if plot:
-        suffix_of(plot, PICTURE_SUFFIXES, "--plot")
+        check_suffix(plot, CHART_SUFFIXES, "--plot")
         require("matplotlib", "maps")
     if out:
-        suffix_of(out, TABLE_SUFFIXES, "--out")
+        check_suffix(out, TABLE_SUFFIXES, "--out")
         inputs = [*(file.path for file in list_inputs(options["series"])), options.get("links", "")]
         if Path(out).expanduser().resolve() in (Path(path).expanduser().resolve() for path in inputs):
             raise InputError(f"--out {out} is one of the inputs. Write it somewhere else.")

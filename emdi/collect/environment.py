@@ -56,7 +56,7 @@ def open_environment(inputs: list[Any], options: EnvironmentOptions, reserved: C
 def variables_of(
     pieces: list[tuple[int, Piece]], options: EnvironmentOptions, reserved: Collection[str]
 ) -> list[Variable]:
-    chosen = _chosen(pieces, options)
+    chosen = choose(pieces, options)
     statuses = {f"{name.lower()}_status" for name in chosen}
     if clashes := [name for name in chosen if name.lower() in {*reserved, *statuses} or name.startswith("_")]:
         raise InputError(f"{clashes[0]} is a name that the view keeps for itself. Use --variable {clashes[0]}=NAME.")
@@ -121,7 +121,7 @@ def _names(piece: Piece) -> tuple[str, ...]:
     return piece.quantity.name, *piece.quantity.aliases
 
 
-def _chosen(pieces: list[tuple[int, Piece]], options: EnvironmentOptions) -> dict[str, list[tuple[int, Piece]]]:
+def choose(pieces: list[tuple[int, Piece]], options: EnvironmentOptions) -> dict[str, list[tuple[int, Piece]]]:
     """Group the wanted pieces under their names in the view."""
     asked: list[tuple[tuple[int, Piece], str | None]] = []
     if not options.variables:
@@ -131,7 +131,7 @@ def _chosen(pieces: list[tuple[int, Piece]], options: EnvironmentOptions) -> dic
         matches = [
             (source, piece)
             for source, piece in pieces
-            if source_name in _names(piece) or (piece.label not in exact and _is_meant(source_name, piece))
+            if source_name in _names(piece) or (piece.label not in exact and is_meant(source_name, piece))
         ]
         if not matches:
             present = dict.fromkeys(piece.quantity.name for _, piece in pieces)
@@ -154,7 +154,7 @@ def _chosen(pieces: list[tuple[int, Piece]], options: EnvironmentOptions) -> dic
     return chosen
 
 
-def _is_meant(source_name: str, piece: Piece) -> bool:
+def is_meant(source_name: str, piece: Piece) -> bool:
     """Take a name in any letter case, and a pollutant by its own name, whatever the file calls it."""
     is_pollutant = plain(source_name).replace("25", "2p5") == pollutant_of(piece)
     return is_pollutant or plain(source_name) in map(plain, _names(piece))
@@ -169,7 +169,7 @@ def _variable(name: str, members: list[tuple[int, Piece]], select: Selection, op
     pollutant = found.pop() if found else None
     keys = {plain(key) for piece in pieces for key in (name, *_names(piece))}
     stated = next((unit for key, unit in options.units.items() if plain(key) in keys), None)
-    conversions = _conversions(pollutant, pieces, stated, name)
+    conversions = conversions_of(pollutant, pieces, stated, name)
     unit = units.CONCENTRATION if pollutant else stated or next(filter(None, (p.quantity.unit for p in pieces)), None)
     inputs = select.apply(name, [Input(piece, source, conversions[piece]) for source, piece in members])
     return Variable(
@@ -185,7 +185,9 @@ def _variable(name: str, members: list[tuple[int, Piece]], select: Selection, op
     )
 
 
-def _conversions(pollutant: str | None, pieces: list[Piece], stated: str | None, name: str) -> dict[Piece, Conversion]:
+def conversions_of(
+    pollutant: str | None, pieces: list[Piece], stated: str | None, name: str
+) -> dict[Piece, Conversion]:
     """`stated` fills in a unit that is missing or unknown. It never overrules one that EMDI understands."""
     if not pollutant:
         known = [piece for piece in pieces if piece.quantity.unit]

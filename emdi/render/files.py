@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,12 +13,18 @@ import pyarrow.parquet as pq
 import shapely
 
 from emdi.collect.columnar import geo_metadata
-from emdi.errors import InputError
+from emdi.errors import InputError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from emdi.collect.paths import PathLike
+
+
+def check_suffix(path: PathLike, suffixes: Sequence[str], flag: str = "--out") -> str:
+    if (suffix := Path(path).suffix.lower()) not in suffixes:
+        raise InputError(f"{flag} {path} must end in one of {listing(suffixes)}.")
+    return suffix
 
 
 def write_file(path: PathLike, content: bytes) -> None:

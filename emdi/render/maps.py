@@ -6,16 +6,15 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
 
 from emdi.collect.geometry import METRES_PER_DEGREE
-from emdi.errors import InputError, listing
+from emdi.errors import InputError
 from emdi.render import pages
-from emdi.render.files import as_parquet, write_file
+from emdi.render.files import as_parquet, check_suffix, write_file
 from emdi.render.plots import AMOUNT_RAMP, COLOURS
 from emdi.render.tables import records
 
@@ -101,12 +100,6 @@ def _rounded(value: float, direction: np.ufunc) -> float:
 
 def spell_number(value: float, digits: int = 6) -> str:
     return f"{value:,.0f}" if abs(value) >= 10 ** min(digits, 4) - 1 else f"{value:,.{digits}g}"
-
-
-def check_suffix(path: PathLike, suffixes: Sequence[str]) -> str:
-    if (suffix := Path(path).suffix.lower()) not in suffixes:
-        raise InputError(f"--out {path} must end in one of {listing(suffixes)}.")
-    return suffix
 
 
 def write_map(path: PathLike, layers: Sequence[Layer], *, title: str = "", notes: Sequence[str] = ()) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +13,9 @@ from emdi.collect.periods import spell_duration
 from emdi.errors import InputError
 from emdi.join import geohash
 from emdi.patterns.capacity import PACE_H, Simulation
-from emdi.render.files import write_file
-from emdi.render.maps import MAP_SUFFIXES, Layer, as_html, check_suffix, write_map
-from emdi.render.plots import AMOUNT_RAMP, COLOURS, figure, literal
+from emdi.render.files import check_suffix
+from emdi.render.maps import MAP_SUFFIXES, Layer, as_html, write_map
+from emdi.render.plots import AMOUNT_RAMP, CHART_SUFFIXES, COLOURS, figure, literal, save
 from emdi.render.summary import aligned, describe_variable
 
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from emdi.patterns.result import Patterns
 
 DEFAULT_FLOWS = 2000
-CHART_SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_LABELS = 150
 _FLOW_TITLE = "Frequent moves between cells"
 _DROPPED = {"too_fast": "at an impossible speed", "same_instant": "repeat an instant", "without_user": "have no user"}
@@ -99,7 +97,7 @@ def _flow_layers(result: Patterns, n: int) -> tuple[list[Layer], list[str]]:
 
 
 def write_timeline(result: Patterns, out: PathLike) -> None:
-    suffix, jobs, run = check_suffix(out, CHART_SUFFIXES), result.timeline(), result.metadata["run"]
+    jobs, run = result.timeline(), result.metadata["run"]
     names, step = run["regions"], jobs["step"].rank(method="dense")
     picture = figure(10, min(1.4 + 0.28 * len(names), 14))
     axes = picture.add_subplot(xlabel="Seconds", xlim=(0, jobs["end_s"].max() * 1.01), ylim=(len(names) - 0.4, -0.6))
@@ -118,11 +116,12 @@ def write_timeline(result: Patterns, out: PathLike) -> None:
     axes.set_title(
         f"Jobs under {run['sync']} synchronisation: a colour for each step, grey for the last stitching", loc="left"
     )
-    _save(picture, out, suffix)
+    save(picture, out)
 
 
 def write_capacity(runs: Sequence[Simulation], out: PathLike) -> None:
-    suffix, picture = check_suffix(out, CHART_SUFFIXES), figure(11, 6.4)
+    check_suffix(out, CHART_SUFFIXES)
+    picture = figure(11, 6.4)
     sigmas, sizes = sorted({run.sigma for run in runs}), sorted({run.nodes for run in runs})
     panels = picture.subplots(2, len(sigmas), sharex=True, sharey="row", squeeze=False)
     for sigma, (upper, lower) in zip(sigmas, panels.T, strict=True):
@@ -138,9 +137,4 @@ def write_capacity(runs: Sequence[Simulation], out: PathLike) -> None:
     panels[0, 0].set_ylabel("Time per step (h)")
     panels[1, 0].set_ylabel("Share of steps that miss new data")
     panels[0, 0].legend(frameon=False, fontsize=9)
-    _save(picture, out, suffix)
-
-
-def _save(picture: Any, out: PathLike, suffix: str) -> None:
-    picture.savefig(file := io.BytesIO(), format=suffix[1:])
-    write_file(out, file.getvalue())
+    save(picture, out)

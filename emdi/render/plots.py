@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import io
 from typing import Any
 
+from emdi.collect.paths import PathLike
 from emdi.errors import require
+from emdi.render.files import check_suffix, write_file
 
+CHART_SUFFIXES = (".png", ".svg", ".pdf")
 # Okabe and Ito's palette, for things of different kinds.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 # ColorBrewer's YlGnBu and YlOrBr (Cynthia Brewer), which darken steadily: for amounts, and for air.
@@ -17,6 +21,11 @@ def figure(width_in: float = 8, height_in: float = 5) -> Any:
     """Return a Figure that leaves pyplot's state alone. Pass users' text through `literal`."""
     module = require("matplotlib.figure", "maps")
     return module.Figure(figsize=(width_in, height_in), dpi=130, layout="constrained")
+
+
+def save(picture: Any, out: PathLike) -> None:
+    picture.savefig(file := io.BytesIO(), format=check_suffix(out, CHART_SUFFIXES)[1:])
+    write_file(out, file.getvalue())
 
 
 def literal(text: str) -> str:

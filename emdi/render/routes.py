@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from emdi.errors import InputError
-from emdi.render.plots import AIR_RAMP, COLOURS, figure, literal
+from emdi.render.plots import AIR_RAMP, COLOURS, figure, literal, save
 from emdi.render.tables import render
 from emdi.text import as_spreadsheet_text
 
@@ -139,7 +139,6 @@ def _streets(routes: Routes, lines: np.ndarray) -> list[Layer]:
 
 def write_chart(routes: Routes, path: PathLike) -> None:
     """Draw minutes against dose."""
-    from emdi.render.files import write_file
 
     assert routes.air is not None
     table, picture = routes.table, figure(6.5, 4)
@@ -154,8 +153,7 @@ def write_chart(routes: Routes, path: PathLike) -> None:
     axes.ticklabel_format(useOffset=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_title("What a cleaner route costs in time", loc="left", fontweight="bold")
-    picture.savefig(file := io.BytesIO(), format="png", metadata={"Software": "EMDI"})
-    write_file(path, file.getvalue())
+    save(picture, path)
 
 
 def costs_text(costs: np.ndarray, style: str) -> str:

@@ -27,7 +27,7 @@ def summarise(manifest: Manifest) -> str:
     )
     rows.append(("Time", _time(manifest)))
     if regions := manifest["regions"]:
-        rows.append(("In a region", f"{_share(counts['in_region'], fixes)}; {_count(regions['count'], 'region')}"))
+        rows.append(("In a region", f"{_share(counts['in_region'], fixes)}; {count_of(regions['count'], 'region')}"))
         rows += [("", note) for note in regions["notes"]]
     for name, details in manifest["variables"].items():
         found, sources = total(manifest, "variables", name, "counts"), batches[-1]["variables"][name]["sources"]
@@ -57,7 +57,7 @@ def footnotes(result: pd.DataFrame) -> list[str]:
     ids = result.attrs.get("region_ids")
     if count := result.attrs.get("ungrouped_fixes"):
         where = "outside all regions" if ids is not None else f"without a {result.columns[0]}"
-        notes.append(f"Not ranked: {_count(count, 'fix', 'fixes')} {where}")
+        notes.append(f"Not ranked: {count_of(count, 'fix', 'fixes')} {where}")
     for name, count in Counter(result["region"]).items() if ids else ():
         if count > 1:
             same = [str(region) for region, other in zip(ids or (), result["region"], strict=False) if other == name]
@@ -75,7 +75,7 @@ def spell_distance(metres: float) -> str:
     )
 
 
-def _count(count: int, one: str, many: str | None = None) -> str:
+def count_of(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
@@ -111,10 +111,10 @@ def _sources(manifest: Manifest, details: dict[str, Any], sources: list[dict[str
     for index, source in enumerate(sources):
         noun = "grid cell" if source["kind"] == "grid" else "station"
         if manifest["options"]["join"]["method"] == "sketch":
-            used = _count(source["sites_used"], "sketch", "sketches")
+            used = count_of(source["sites_used"], "sketch", "sketches")
         else:
             size = f" of about {spell_distance(details['cell_m'])}" if details["cell_m"] and not index else ""
-            used = _count(source["sites_used"], noun) + size
+            used = count_of(source["sites_used"], noun) + size
         lines += [f"{used} behind the fixes{' in the regions' if regions else ''}", *source["notes"]]
     if regions and 0 < sum(source["sites_used"] for source in sources) < min(regions["count"], 4):
         lines[0] += ": too few to tell the regions apart"

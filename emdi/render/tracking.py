@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emdi.errors import InputError, listing
-from emdi.render.files import write_file
-from emdi.render.plots import COLOURS, figure, literal
+from emdi.render.files import check_suffix, write_file
+from emdi.render.plots import COLOURS, figure, literal, save
+from emdi.render.summary import count_of
 from emdi.render.tables import render
 from emdi.text import printable
 
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from emdi.collect.paths import PathLike
     from emdi.tracking import Result
 
-TABLE_SUFFIXES, PICTURE_SUFFIXES = (".csv", ".parquet"), (".png", ".svg", ".pdf")
+TABLE_SUFFIXES = (".csv", ".parquet")
 _STYLES = {
     "deadband": {"color": COLOURS[0], "marker": "o"},
     "opttrack": {"color": COLOURS[2], "marker": "s"},
@@ -33,22 +32,16 @@ _STYLES = {
 _MOST_POINTS, _CLOSE_UP_INSTANTS = 2000, 240
 
 
-def suffix_of(path: PathLike, suffixes: tuple[str, ...], flag: str) -> str:
-    if (suffix := Path(path).suffix.lower()) not in suffixes:
-        raise InputError(f"{flag} {path} must end in one of {listing(suffixes)}.")
-    return suffix
-
-
 def summarise(result: Result) -> str:
     about = result.to_dict()
     unit = f" {about['unit']}" if about["unit"] else ""
-    relays = "" if about["relays"] is None else f", {_count(about['relays'], 'relay')} on each path"
+    relays = "" if about["relays"] is None else f", {count_of(about['relays'], 'relay')} on each path"
     resolution = f", in steps of {result.resolution:g}{unit}" if result.resolution else ""
     share = result.station_messages / about["readings"]
     rows = {
         "Tracked": f"{about['function']} of {about['variable']}, within {result.delta:.6g}{unit}",
-        "Readings": f"{about['readings']:,} from {_count(about['stations'], 'station')}, "
-        f"at {_count(about['instants'], 'instant')}",
+        "Readings": f"{about['readings']:,} from {count_of(about['stations'], 'station')}, "
+        f"at {count_of(about['instants'], 'instant')}",
         "Network": f"{about['topology']}{relays}",
         "Policy": f"{result.policy}{resolution}",
         "Messages": f"{result.messages:,} over all links",
@@ -59,12 +52,8 @@ def summarise(result: Result) -> str:
     return printable("\n".join(f"{label:<10}  {text}" for label, text in rows.items()))
 
 
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def write_table(table: pd.DataFrame, out: PathLike) -> None:
-    if suffix_of(out, TABLE_SUFFIXES, "--out") == ".parquet":
+    if check_suffix(out, TABLE_SUFFIXES) == ".parquet":
         pq.write_table(pa.table({name: pa.array(column) for name, column in table.items()}), sink := io.BytesIO())
         write_file(out, sink.getvalue())
     elif "tracked" in table:  # all numbers, and too many to guard cell by cell
@@ -141,8 +130,3 @@ def plot_comparison(table: pd.DataFrame, out: PathLike) -> None:
     panels[1].legend()
     picture.suptitle(literal(_what(about)))
     save(picture, out)
-
-
-def save(picture: Any, out: PathLike) -> None:
-    picture.savefig(file := io.BytesIO(), format=suffix_of(out, PICTURE_SUFFIXES, "--plot")[1:])
-    write_file(out, file.getvalue())

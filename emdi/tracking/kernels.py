@@ -1,4 +1,4 @@
-"""The compiled loops of a replay. The rules that they follow are those of the nodes: after changing one, `make clean`.
+"""The compiled loops of a replay. The rules that they follow are those of the nodes.
 
 Readings come in order of time: those of instant i are rows `first[i]` to `first[i + 1]`.
 """

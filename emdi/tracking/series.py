@@ -107,8 +107,8 @@ def read_networks(series: Any, source: Source, by: str | None = None) -> dict[st
     with ThreadPoolExecutor(cores()) as threads:
         opened = threads.map(lambda number, item: [*_pieces(number, item, source, by)], count(), list_inputs(series))
         found = {piece: (layout, column) for pieces in opened for piece, layout, column in pieces}
-        name, pieces = _chosen(list(found), source)
-        unit, conversions = _conversions(name, pieces, source.unit)
+        name, pieces = choose(list(found), source)
+        unit, conversions = conversions_of(name, pieces, source.unit)
         parts = list(threads.map(lambda piece: _rows(piece, *found[piece], conversions[piece], source, by), pieces))
     if other := next((part for part in parts if part.stamps != parts[0].stamps), None):
         raise InputError(
@@ -199,23 +199,23 @@ def _stem(label: str) -> str:
     return name.name
 
 
-def _chosen(pieces: list[Piece], source: Source) -> tuple[str, list[Piece]]:
+def choose(pieces: list[Piece], source: Source) -> tuple[str, list[Piece]]:
     present = listing(dict.fromkeys(piece.quantity.name for piece in pieces), 40)
     choice = f"Give --variable one of: {present}. If those are stations, add --wide."
-    if source.variable and not any(environment._is_meant(source.variable, piece) for piece in pieces):
+    if source.variable and not any(environment.is_meant(source.variable, piece) for piece in pieces):
         raise InputError(f"The series has no variable {source.variable!r}. {choice}")
-    chosen = environment._chosen([(0, piece) for piece in pieces], source.options)
+    chosen = environment.choose([(0, piece) for piece in pieces], source.options)
     if len(chosen) > 1:
         raise InputError(f"The series has several variables. {choice}")
     ((name, members),) = chosen.items()
     return name, [piece for _, piece in members]
 
 
-def _conversions(name: str, pieces: list[Piece], stated: str | None) -> tuple[str | None, dict[Piece, Conversion]]:
+def conversions_of(name: str, pieces: list[Piece], stated: str | None) -> tuple[str | None, dict[Piece, Conversion]]:
     """Pollutants become µg/m³, as everywhere in EMDI. Where no file gives a unit, Δ is in the files' own."""
     unit = stated or next(filter(None, (piece.quantity.unit for piece in pieces)), None)
     pollutant = environment.pollutant_of(pieces[0]) if unit else None
-    return units.CONCENTRATION if pollutant else unit, environment._conversions(pollutant, pieces, stated, name)
+    return units.CONCENTRATION if pollutant else unit, environment.conversions_of(pollutant, pieces, stated, name)
 
 
 def _rows(
