@@ -38,6 +38,8 @@ _LOCAL_SPARK_SETTINGS = {
 }
 _SAIL_SETTINGS = {
     "RUST_LOG": "off",
+    # gRPC's handlers for a fork can kill the child, and PySpark forks to start Java.
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
     # An idle session would end after 15 minutes, in the middle of a notebook.
     "SAIL_SPARK__SESSION_TIMEOUT_SECS": str(365 * 86_400),
     # Python tasks hand over far larger batches than Sail's default of 8,192 rows.
@@ -267,6 +269,7 @@ def _stop_listening(address: tuple[str, int]) -> int:
 
 def _apache_spark(master: str | None, extra: Mapping[str, str] | None = None) -> SparkSession:
     from pyspark.errors import PySparkRuntimeError
+    from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
 
     os.environ.pop(_CONNECT_FLAG, None)
@@ -297,5 +300,8 @@ def _apache_spark(master: str | None, extra: Mapping[str, str] | None = None) ->
         hint = "It needs Java 17 or 21" if isinstance(error, PySparkRuntimeError) else "Check --master"
         cause = first_line(getattr(error, "java_exception", error))
         raise InputError(f"Apache Spark did not start: {cause}. {hint}.") from error
+    # These would print a Java stack trace beside the message for a mistyped filter.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        PySparkLogger.getLogger(name).disabled = True
     _started_by_emdi.append(spark)
     return spark

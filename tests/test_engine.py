@@ -1,3 +1,4 @@
+import os
 import re
 import socket
 import subprocess
@@ -53,3 +54,12 @@ except KeyboardInterrupt:
     print("interrupted", spark.range(3).count())
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60).strip() == "interrupted 3"
+
+
+def test_a_fork_beside_the_embedded_engine_starts_no_threads(sail):
+    """PySpark forks to start Java, and gRPC's threads would abort that child one time in ten."""
+    sail.range(1).toArrow()
+    report = subprocess.run(
+        ["true"], preexec_fn=lambda: os.write(1, b"%d" % psutil.Process().num_threads()), capture_output=True
+    )
+    assert report.stdout == b"1"

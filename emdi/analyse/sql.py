@@ -39,7 +39,10 @@ def run_sql(selection: Selection, text: str) -> pd.DataFrame:
             frame.createOrReplaceTempView(f"{stem}_{name}")
             registered.append(f"{stem}_{name}")
         tables = ", ".join(f"`{name}` AS (SELECT * FROM {stem}_{name})" for name in frames)
-        return spark.sql(f"{opening[1] or 'WITH'} {tables}{',' * bool(opening[1])}\n{body}")
+        whole = f"{opening[1] or 'WITH'} {tables}{',' * bool(opening[1])}\n{body}"
+        if opening[1]:
+            spark.sql(f"SELECT 1 FROM ({whole}\n) AS q")  # fails for WITH ... INSERT, which would write at once
+        return spark.sql(whole)
 
     try:
         with explained("The query", selection.names, "The table is called fixes. Queries"):

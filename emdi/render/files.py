@@ -29,6 +29,8 @@ def check_suffix(path: PathLike, suffixes: Sequence[str], flag: str = "--out") -
 
 def write_file(path: PathLike, content: bytes) -> None:
     target = Path(path).expanduser()
+    if any((folder / "_emdi.json").exists() for folder in target.resolve().parents[:2]):
+        raise InputError(f"{target} is inside a view, which would then no longer open. Write it elsewhere.")
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -18,8 +18,10 @@ _HIDDEN: dict[str, Any] = {"facecolor": "#f0f0f0", "edgecolor": "#b0b0b0", "hatc
 
 def as_png(layers: Sequence[Layer], title: str, notes: Sequence[str]) -> bytes:
     frame = Frame.around(layers)
-    lines = [line for note in notes for line in textwrap.wrap(note, 150)]
-    picture = figure(10, min(7.5 * frame.height / frame.width, 8) + 0.7 + 0.16 * len(lines))
+    height_in = min(7.5 * frame.height / frame.width, 8)
+    width_in = height_in * frame.width / frame.height + 2.2
+    lines = [line for note in notes for line in textwrap.wrap(note, int(15 * width_in))]
+    picture = figure(width_in, height_in + 0.7 + 0.16 * len(lines))
     axes = picture.add_subplot(xlim=(0, frame.width), ylim=(frame.height, 0), aspect="equal", xticks=[], yticks=[])
     axes.spines[:].set_color("#cccccc")
     drawn = sorted(enumerate(layers), key=lambda entry: entry[1].is_context)
@@ -27,7 +29,7 @@ def as_png(layers: Sequence[Layer], title: str, notes: Sequence[str]) -> bytes:
     length, distance = frame.scale_bar()
     axes.plot([200, 200 + length], [frame.height - 200] * 2, color="#222222", zorder=len(layers))
     axes.text(200, frame.height - 280, distance, fontsize=8, zorder=len(layers))
-    axes.set_title(literal(textwrap.fill(title, 80)), loc="left", fontweight="bold")
+    axes.set_title(literal(textwrap.fill(title, int(8 * width_in))), loc="left", fontweight="bold")
     if keys:
         axes.legend(handles=keys, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9)
     if lines:

@@ -107,7 +107,7 @@ def test_near_reads_any_file_of_places_and_crosses_the_date_line(tmp_path):
         ]
 
 
-def test_sql(view):
+def test_sql(view, tmp_path):
     rows = view.to_pandas().merge(view.regions()[["region_id", "borough"]])
     early = rows[rows.time.dt.tz_convert("Europe/Rome").dt.hour < 9].groupby("borough").size()
     query = (
@@ -120,6 +120,7 @@ def test_sql(view):
     assert not [table for table in view.df.sparkSession.catalog.listTables() if "fixes" in table.name]
     for query, cause in (
         ("drop table fixes", "SELECT"),
+        (f"with a as (select 1 x) insert overwrite directory '{tmp_path}/a' using parquet select * from a", "failed"),
         ("select nope from fixes", "called fixes"),
         ("select 1 a, 2 a", "several"),
     ):

@@ -161,3 +161,8 @@ def test_a_stray_does_not_shrink_the_city():
     )
     alone, with_stray = (re.search(r'viewBox="[^"]*" data-metres="[^"]*"', page.html)[0] for page in pages)
     assert alone == with_stray
+
+
+def test_nothing_is_written_into_a_view(command, village):
+    status, _, message = command("top", village, "--out", village / "top.parquet")
+    assert status == 2 and "inside a view" in message and not (village / "top.parquet").exists()
