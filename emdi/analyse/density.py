@@ -54,19 +54,15 @@ def correlate(selection: Selection, variable: str, count: str, *, each: bool, mi
         "fixes": np.bincount(pairs["area"], pairs["fixes"]).astype(np.int64),
         "_people": np.full(len(keys), min_people or 0),
     })  # fmt: skip
-    result = ranking.ranked(selection, groups, "pearson", name, min_people)
+    result = ranking.ranked(selection, groups, "pearson" if each else "_key", name, min_people)
     if not each:
-        in_key_order = ranking.ranked(selection, groups, "_key")
-        _, shapes, rows = areas.areas_of(selection, in_key_order)
-        pairs["density"] = (pairs[count] / areas.square_km(shapes[rows])[pairs["area"]]).astype(np.float32)
-        whole = {m: _coefficients(pairs.assign(area=0), "density", m) for m in ("pearson", "spearman")}
-        row = {m: found[0].as_py() if len(found) else None for m, found in whole.items()}
-        variables, result = (
-            result.attrs["variables"],
-            pd.DataFrame([{"variable": name, **row}]).astype(dict.fromkeys(row, float)),
-        )
+        _, shapes, rows = areas.areas_of(selection, result)
+        density = (pairs[count] / areas.square_km(shapes[rows])[pairs["area"]]).astype(np.float32)
+        result = pd.DataFrame({"variable": [name]})
+        for method in ("pearson", "spearman"):
+            result[method] = _coefficients(pairs.assign(area=0, density=density), "density", method).to_pandas()
         result["pairs"], result["areas"] = len(pairs), len(keys)
-        result.attrs["variables"] = variables
+        result.attrs["variables"] = selection.variables(name)
     result.attrs["notes"] = [
         f"{count.capitalize()} per km² against the mean, in each area and hour, of the fixes that have a value"
     ]

@@ -25,7 +25,9 @@ MIN_CAPTURE, MIN_AREA_SHARE = 0.85, 0.9
 _CHUNK_VALUES = 1 << 24
 # Values stored as singles or converted from kg can land a hair above a limit that they equal.
 _TOLERANCE = 1 + 1e-6
-_NOT_A_MEAN = re.compile(r"perc|quantile|median|(?<![a-z])(max|min(im|\b)|p\d\d\b|sum\b|somo|aot|number|exceed)")
+_NOT_A_MEAN = re.compile(
+    r"perc|quantile|median|(?<![a-z])(max|minim|(?<![\d-])(?<!\d )min\b|p\d\d\b|sum\b|somo|aot|number|exceed)"
+)
 _RULE = ("variable", "year", "standard", "period", "limit", "allowed")
 _FINDING = ("worst", "area_mean", "exceedances", "capture", "sites", "source", "verdict", "reason")
 
@@ -92,15 +94,12 @@ def _judge_series(
     series: Series, members: Members, rules: list[Any], zone: str, flaw: str | None
 ) -> Iterator[pd.DataFrame]:
     sites, column = np.unique(members.site, return_inverse=True)
-    counts_by_year: dict[tuple[int, int], np.ndarray] = {}
+    valid_counts: dict[int, pd.DataFrame] = {rule.Index: pd.DataFrame() for rule in rules}  # by site and year
+    usable = [rule for rule in rules if not flaw and fits(series.end_us - series.start_us, rule.period).any()]
     years: Sequence[Any] = _years(series, zone) or [None]
     for year in years:
-        usable = [rule for rule in rules if not flaw and fits(series.end_us - series.start_us, rule.period).any()]
-        parts = (
-            [[_statistics(part, rule) for rule in usable] for part in _load(series, sites, year, zone)]
-            if usable
-            else []
-        )
+        loaded = _load(series, sites, year, zone) if usable else ()
+        parts = [[_statistics(part, rule) for rule in usable] for part in loaded]
         for rule in rules:
             if rule in usable:
                 level, count, capture = np.concatenate([part[usable.index(rule)] for part in parts], axis=1)
@@ -109,26 +108,16 @@ def _judge_series(
             is_valid = capture >= MIN_CAPTURE
             if rule.allowed is pd.NA:
                 is_over = is_valid & (level > rule.limit_ugm3 * _TOLERANCE)
-            elif rule.years == 1:
+            elif rule.years == 1 or rule not in usable:
                 is_over = count > rule.allowed  # missing days can only add to the count
             else:
-                counts_by_year[rule.Index, year] = np.where(is_valid, count, np.nan)
-                known = [
-                    counts
-                    for (index, at), counts in counts_by_year.items()
-                    if index == rule.Index and (at == year or year - at < rule.years)
-                ]
-                count = np.where(is_valid, pd.DataFrame(known).mean().to_numpy(), count)
+                valid_counts[rule.Index][year] = np.where(is_valid, count, np.nan)
+                count = np.where(is_valid, valid_counts[rule.Index].loc[:, year - rule.years + 1 :].mean(axis=1), count)
                 is_over = is_valid & (count > rule.allowed)
-            pairs = pd.DataFrame({"area": members.area, "weight": members.weight})
-            for name, values in {
-                "level": level,
-                "count": count,
-                "capture": capture,
-                "valid": is_valid,
-                "over": is_over,
-            }.items():
-                pairs[name] = values[column]
+            by_site = pd.DataFrame(
+                {"level": level, "count": count, "capture": capture, "valid": is_valid, "over": is_over}
+            )
+            pairs = by_site.take(column).reset_index(drop=True).assign(area=members.area, weight=members.weight)
             reason = flaw or (None if rule in usable else f"{series.period}: too coarse for this period")
             yield _verdicts(pairs, isinstance(series, GridSeries), reason).assign(
                 year=year, standard=rule.standard, period=rule.period, limit=rule.limit_ugm3, allowed=rule.allowed

@@ -100,6 +100,7 @@ def test_ozone_equals_pandas_over_three_years():
         ({"long_name": "Annual mean of PM10"}, {}, "exceeded"),
         ({"cell_methods": "time: mean"}, {}, "exceeded"),
         ({}, {"yearly_means": True}, "exceeded"),
+        ({"long_name": "Mean of 10 min readings"}, {}, "exceeded"),
         ({}, {}, None),
         ({"long_name": "90.4th percentile of daily means"}, {"yearly_means": True}, None),
         ({"long_name": "Daily mean", "cell_methods": "time: maximum"}, {}, None),
